@@ -1,0 +1,1 @@
+"""Call language models and pay per request from a wallet."""
