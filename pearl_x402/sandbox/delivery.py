@@ -1,0 +1,104 @@
+"""The last steps of every call: answer and settle, or fail in the way that was asked for."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Awaitable, Callable
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pearl_x402.sandbox.faults import (
+    CALL_FAULTS,
+    PAYMENT_FAULTS,
+    STREAM_FAULTS,
+    Fault,
+    FaultQueue,
+    Mishap,
+)
+from pearl_x402.sandbox.seller import RECEIPT_HEADER, Payment, Seller
+from pearl_x402.sandbox.upstream import UpstreamError
+from pearl_x402.sandbox.web import NoResponse, Refusal
+
+Answer = Callable[[Fault | None], Awaitable[Response]]
+
+HOLD_SECONDS = 2.0
+SERVER_ERROR = "Simulated server error"
+
+
+async def deliver(faults: FaultQueue, answer: Answer, *, streamed: bool) -> Response:
+    """Answer a call that needs no payment."""
+    mishap = faults.take(*CALL_FAULTS, *(STREAM_FAULTS if streamed else ()))
+    return await _interrupt(mishap) or await _attempt(answer, mishap.fault if mishap else None)
+
+
+async def sell(seller: Seller, request: Request, answer: Answer, *, streamed: bool) -> Response:
+    """Verify the payment, start the answer, settle, and only then send anything."""
+    payment = await seller.verify(request)
+    mishap = seller.faults.take(*CALL_FAULTS, *PAYMENT_FAULTS, *(STREAM_FAULTS if streamed else ()))
+    fault = mishap.fault if mishap else None
+    if failure := await _interrupt(mishap) or await _fail_sale(seller, request, payment, fault):
+        return failure
+    response = await _attempt(answer, fault)
+    response.headers.update(await _charge(seller, payment, fault))
+    return response
+
+
+async def _interrupt(mishap: Mishap | None) -> Response | None:
+    """The faults that strike before any money moves."""
+    match mishap:
+        case Mishap(Fault.SERVER_ERROR):
+            raise HTTPException(500, SERVER_ERROR)
+        case Mishap(Fault.RATE_LIMIT, seconds=seconds):
+            headers = {} if seconds is None else {"Retry-After": str(math.ceil(seconds))}
+            raise HTTPException(429, "Simulated rate limit", headers)
+        case Mishap(Fault.DROP | Fault.HANG as fault):
+            return NoResponse(hang_up=fault is Fault.DROP)
+        case Mishap(Fault.HOLD, seconds=seconds):
+            await asyncio.sleep(HOLD_SECONDS if seconds is None else seconds)
+    return None
+
+
+async def _fail_sale(
+    seller: Seller, request: Request, payment: Payment, fault: Fault | None
+) -> Response | None:
+    """The faults that take a good payment and deliver nothing."""
+    match fault:
+        case Fault.SECOND_402:
+            raise seller.challenge(request, "unexpected_verify_error")
+        case Fault.SETTLEMENT_PENDING:
+            transaction = await seller.settle(payment)
+            raise Refusal(402, {}, seller.receipt(payment, transaction, "settlement_pending"))
+        case Fault.CHARGED_ERROR:
+            transaction = await seller.settle(payment)
+            raise HTTPException(500, SERVER_ERROR, seller.receipt(payment, transaction))
+        case Fault.CHARGED_ERROR_NO_RECEIPT:
+            await seller.settle(payment)
+            raise HTTPException(500, SERVER_ERROR)
+        case Fault.CHARGED_DROP:
+            await seller.settle(payment)
+            return NoResponse(hang_up=True)
+    return None
+
+
+async def _attempt(answer: Answer, fault: Fault | None) -> Response:
+    try:
+        return await answer(fault)
+    except UpstreamError as error:
+        raise HTTPException(502, str(error)) from error
+
+
+async def _charge(seller: Seller, payment: Payment, fault: Fault | None) -> dict[str, str]:
+    """Settle, and return the headers that go with the answer."""
+    if fault is Fault.FALSE_RECEIPT:
+        return seller.receipt(payment, f"0x{secrets.token_hex()}")
+    transaction = await seller.settle(payment)
+    match fault:
+        case Fault.NO_RECEIPT:
+            return {}
+        case Fault.GARBLED_RECEIPT:
+            return {RECEIPT_HEADER: "not base64!"}
+        case Fault.NEGATIVE_RECEIPT:
+            return seller.receipt(payment, "", "unexpected_settle_error")
+    return seller.receipt(payment, transaction)

@@ -1,0 +1,138 @@
+"""Pearl Research's OpenAI-compatible API, paid for by key."""
+
+import secrets
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pearl_x402.sandbox.delivery import deliver
+from pearl_x402.sandbox.faults import Fault, FaultQueue
+from pearl_x402.sandbox.model import Model, event_stream
+from pearl_x402.sandbox.replies import Piece, message_of, tokens
+from pearl_x402.sandbox.research_rules import CATALOG, ChatRequest, CompletionRequest
+from pearl_x402.sandbox.web import Json, JsonResponse, read_body
+
+FINGERPRINT = "pearl-x402-sandbox"
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "insufficient_credits",
+    404: "not_found_error",
+    405: "invalid_request_error",
+    429: "rate_limit_error",
+}
+
+
+@dataclass(frozen=True)
+class Research:
+    model: Model
+    api_key: str
+    faults: FaultQueue
+
+    def app(self) -> Starlette:
+        routes = [
+            Route("/models", self._models),
+            Route("/chat/completions", self._chat, methods=["POST"]),
+            Route("/completions", self._complete, methods=["POST"]),
+        ]
+        return Starlette(routes=routes, exception_handlers={HTTPException: _error})
+
+    async def _models(self, request: Request) -> Response:
+        self._admit(request)
+        return JsonResponse({"object": "list", "data": [each.describe() for each in CATALOG]})
+
+    async def _chat(self, request: Request) -> Response:
+        self._admit(request)
+        return await self._answer(await read_body(request, ChatRequest))
+
+    async def _complete(self, request: Request) -> Response:
+        self._admit(request)
+        return await self._answer(await read_body(request, CompletionRequest))
+
+    def _admit(self, request: Request) -> None:
+        if self.faults.take(Fault.RESEARCH_DOWN):
+            raise HTTPException(503, "Simulated outage")
+        if request.headers.get("authorization") != f"Bearer {self.api_key}":
+            raise HTTPException(401, "Missing, invalid, or revoked API key")
+
+    async def _answer(self, asked: ChatRequest | CompletionRequest) -> Response:
+        thinks = asked.listing().thinks_by_default and isinstance(asked, ChatRequest)
+        if self.faults.take(Fault.OUT_OF_CREDITS):
+            raise HTTPException(402, "Your organization is out of credits")
+        envelope = Envelope(asked)
+
+        async def answer(fault: Fault | None) -> Response:
+            pieces = await self.model.start(envelope.prompt, thinks)
+            if asked.stream:
+                return event_stream(pieces, envelope.chunks, fault, reports_errors=False)
+            return JsonResponse(envelope.whole([piece async for piece in pieces]))
+
+        return await deliver(self.faults, answer, streamed=bool(asked.stream))
+
+
+class Envelope:
+    """Dresses one reply as a chat completion, or as the completion of a raw prompt."""
+
+    def __init__(self, asked: ChatRequest | CompletionRequest) -> None:
+        self.prompt = asked.as_prompt()
+        self._chat = isinstance(asked, ChatRequest)
+        self._streams_usage = bool(asked.stream_options and asked.stream_options.include_usage)
+        chat_object = "chat.completion.chunk" if asked.stream else "chat.completion"
+        self._head = {
+            "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4()}",
+            "object": chat_object if self._chat else "text_completion",
+            "created": int(time.time()),
+            "model": asked.model,
+            "system_fingerprint": FINGERPRINT,
+        }
+
+    def whole(self, pieces: Sequence[Piece]) -> Json:
+        message = message_of(pieces)
+        content = {"message": message} if self._chat else {"text": message["content"] or ""}
+        reason = next(piece.finish_reason for piece in pieces if piece.finish_reason)
+        choice = {"index": 0, "finish_reason": reason, "logprobs": None, **content}
+        return {**self._head, "choices": [choice], "usage": self._usage(pieces)}
+
+    async def chunks(self, pieces: AsyncIterator[Piece]) -> AsyncIterator[Json]:
+        sent: list[Piece] = []
+        async for piece in pieces:
+            if piece.usage is None:
+                delta = piece.delta if sent else {"role": "assistant", **piece.delta}
+                content = {"delta": delta} if self._chat else {"text": delta.get("content", "")}
+                choice = {"index": 0, **content, "finish_reason": piece.finish_reason}
+                yield {**self._head, "choices": [choice]}
+            sent.append(piece)
+        if self._streams_usage:
+            yield {**self._head, "choices": [], "usage": self._usage(sent)}
+
+    def _usage(self, pieces: Sequence[Piece]) -> Json:
+        if counted_upstream := [piece.usage for piece in pieces if piece.usage]:
+            return counted_upstream[-1]
+        messages = self.prompt.messages
+        read = [len(tokens(message.text)) for message in messages]
+        # Whatever came before the last answer has been read once already.
+        answered = max((i for i, m in enumerate(messages) if m.role == "assistant"), default=0)
+        written = sum(1 for piece in pieces if piece.delta)
+        usage: Json = {
+            "prompt_tokens": sum(read),
+            "completion_tokens": written,
+            "total_tokens": sum(read) + written,
+            "prompt_tokens_details": {"cached_tokens": sum(read[:answered])},
+        }
+        if thought := sum(1 for piece in pieces if "reasoning" in piece.delta):
+            usage["completion_tokens_details"] = {"reasoning_tokens": thought}
+        return usage
+
+
+async def _error(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    problem = {"message": error.detail, "type": ERROR_TYPES.get(error.status_code, "server_error")}
+    body = {"error": problem, "request_id": f"req_{secrets.token_hex(12)}"}
+    return JsonResponse(body, error.status_code, error.headers)

@@ -1,0 +1,178 @@
+"""The selling side of x402 version 2, scheme `exact`: challenge, verify, settle."""
+
+import asyncio
+import base64
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from starlette.requests import Request
+
+from pearl_x402.sandbox.chain import Reverted
+from pearl_x402.sandbox.faults import Fault, FaultQueue
+from pearl_x402.sandbox.usdc import TRANSFER, UNITS_PER_DOLLAR, Usdc, call_data
+from pearl_x402.sandbox.web import Json, Refusal, from_json, to_json
+
+ChallengeStyle = Literal["documented", "official"]
+
+PAYMENT_HEADER = "PAYMENT-SIGNATURE"
+RECEIPT_HEADER = "PAYMENT-RESPONSE"
+DEAR_PRICE = 50 * UNITS_PER_DOLLAR
+OFFICIAL_TIMEOUT_SECONDS = 300
+SECONDS_TO_SETTLE = 6
+
+# What the token says when it reverts, and what a facilitator calls it.
+REASONS = {
+    "authorization is not yet valid": "invalid_exact_evm_payload_authorization_valid_after",
+    "authorization is expired": "invalid_exact_evm_payload_authorization_valid_before",
+    "authorization is used or canceled": "invalid_exact_evm_nonce_already_used",
+    "invalid signature": "invalid_exact_evm_payload_signature",
+    "transfer amount exceeds balance": "invalid_exact_evm_insufficient_balance",
+}
+
+
+def _fits_a_word(digits: str) -> str:
+    if int(digits) >= 2**256:
+        raise ValueError("too large")
+    return digits
+
+
+HexAddress = Annotated[str, Field(pattern=r"^0x[0-9a-fA-F]{40}$")]
+Digits = Annotated[str, Field(pattern=r"^[0-9]{1,78}$"), AfterValidator(_fits_a_word)]
+
+
+class Authorization(BaseModel, strict=True):
+    payer: HexAddress = Field(alias="from")
+    to: HexAddress
+    value: Digits
+    valid_after: Digits = Field(alias="validAfter")
+    valid_before: Digits = Field(alias="validBefore")
+    nonce: str = Field(pattern=r"^0x[0-9a-fA-F]{64}$")
+
+
+class Payment(BaseModel, strict=True):
+    authorization: Authorization
+    signature: str = Field(pattern=r"^0x[0-9a-fA-F]{130}$")
+
+    def transfer(self) -> bytes:
+        terms, signature = self.authorization, bytes.fromhex(self.signature[2:])
+        parties = (int(terms.payer, 16), int(terms.to, 16))
+        window = (int(terms.valid_after), int(terms.valid_before))
+        v_r_s = (signature[64], signature[:32], signature[32:64])
+        return call_data(
+            TRANSFER, *parties, int(terms.value), *window, int(terms.nonce, 16), *v_r_s
+        )
+
+
+class Unacceptable(Exception):
+    """A payment failed verification; the message is the reason."""
+
+
+@dataclass(frozen=True)
+class Seller:
+    usdc: Usdc
+    pay_to: str
+    price: int
+    style: ChallengeStyle
+    faults: FaultQueue
+
+    def challenge(self, request: Request, reason: str | None = None) -> Refusal:
+        price = DEAR_PRICE if self.faults.take(Fault.DEAR_PRICE) else self.price
+        body = {
+            "x402Version": 2,
+            **({"error": reason} if reason else {}),
+            "resource": {"url": str(request.url)},
+            "accepts": [self._offer(price)],
+        }
+        if self.style == "official":
+            return Refusal(402, {}, {"PAYMENT-REQUIRED": _encode(body)})
+        return Refusal(402, body)
+
+    async def verify(self, request: Request) -> Payment:
+        """The request's payment, if it would settle now. Otherwise raises a challenge."""
+        envelope = _decode(request.headers.get(PAYMENT_HEADER, ""))
+        if not isinstance(envelope, dict):
+            raise self.challenge(request)
+        try:
+            payment = self._check_terms(envelope)
+            await asyncio.to_thread(self.usdc.chain.call, payment.transfer())
+        except Unacceptable as error:
+            raise self.challenge(request, str(error)) from None
+        except Reverted as error:
+            raise self.challenge(request, REASONS[str(error)]) from None
+        return payment
+
+    async def settle(self, payment: Payment) -> str:
+        """Move the money and return the transaction's hash."""
+        try:
+            return await asyncio.to_thread(self.usdc.chain.transact, payment.transfer())
+        except Reverted as error:
+            raise Refusal(402, {}, self.receipt(payment, "", REASONS[str(error)])) from None
+
+    def receipt(self, payment: Payment, transaction: str, failure: str = "") -> dict[str, str]:
+        """The header that reports a settlement."""
+        body = {
+            "success": not failure,
+            **({"errorReason": failure} if failure else {}),
+            "transaction": transaction,
+            "network": self.usdc.network.caip2,
+            "payer": payment.authorization.payer,
+        }
+        return {RECEIPT_HEADER: _encode(body)}
+
+    def _offer(self, price: int) -> Json:
+        network = self.usdc.network
+        return {
+            "scheme": "exact",
+            "network": network.caip2,
+            "asset": network.asset,
+            "amount": str(price),
+            "payTo": self.pay_to,
+            **({"maxTimeoutSeconds": OFFICIAL_TIMEOUT_SECONDS} if self.style == "official" else {}),
+            "extra": {"name": network.token_name, "version": "2"},
+        }
+
+    def _check_terms(self, envelope: Json) -> Payment:
+        """Check what the token cannot know. Signature, nonce and funds are left to the token."""
+        if not _same(envelope.get("x402Version"), 2):
+            raise Unacceptable("invalid_x402_version")
+        accepted: Any = envelope.get("accepted")
+        if not any(_same(accepted, self._offer(price)) for price in (self.price, DEAR_PRICE)):
+            raise Unacceptable("No matching payment requirements")
+        try:
+            payment = Payment.model_validate(envelope.get("payload"))
+        except ValidationError:
+            raise Unacceptable("invalid_payload") from None
+        terms = payment.authorization
+        if terms.to.lower() != self.pay_to.lower():
+            raise Unacceptable("invalid_exact_evm_payload_recipient_mismatch")
+        if int(terms.value) != int(accepted["amount"]):
+            raise Unacceptable("invalid_exact_evm_payload_authorization_value_mismatch")
+        if int(terms.valid_before) < self.usdc.chain.now() + SECONDS_TO_SETTLE:
+            raise Unacceptable(REASONS["authorization is expired"])
+        return payment
+
+
+def nonce_in(header: str) -> str | None:
+    match _decode(header):
+        case {"payload": {"authorization": {"nonce": str(nonce)}}}:
+            return nonce.lower()
+    return None
+
+
+def _encode(value: Json) -> str:
+    return base64.b64encode(to_json(value)).decode()
+
+
+def _decode(header: str) -> Any:
+    """Only standard, padded base64 counts: anything else is no payment at all."""
+    try:
+        return from_json(base64.b64decode(header, validate=True))
+    except ValueError:
+        return None
+
+
+def _same(left: object, right: object) -> bool:
+    # Compared as JSON, because Python holds 1, 1.0 and True to be equal.
+    return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)

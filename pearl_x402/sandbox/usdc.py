@@ -1,0 +1,79 @@
+"""The token of `token.vy`, standing at USDC's address on a chain of its own."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from importlib.resources import files
+
+from eth_keys.datatypes import PrivateKey
+from eth_utils.crypto import keccak
+
+from pearl_x402.errors import ConfigError
+from pearl_x402.sandbox.chain import Chain
+
+UNITS_PER_DOLLAR = 10**6
+TRANSFER = (
+    "transferWithAuthorization"
+    "(address,address,uint256,uint256,uint256,bytes32,uint8,bytes32,bytes32)"
+)
+CANCEL = "cancelAuthorization(address,bytes32,uint8,bytes32,bytes32)"
+CANCEL_TYPE = keccak(b"CancelAuthorization(address authorizer,bytes32 nonce)")
+
+
+@dataclass(frozen=True)
+class Network:
+    chain_id: int
+    asset: str
+    token_name: str
+
+    @property
+    def caip2(self) -> str:
+        return f"eip155:{self.chain_id}"
+
+
+NETWORKS = {
+    "base": Network(8453, "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913", "USD Coin"),
+    "base-sepolia": Network(84532, "0x036CbD53842c5426634e7929541eC2318f3dCF7e", "USDC"),
+}
+
+
+class Usdc:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        code = files(__package__).joinpath("token.hex").read_text("ascii")
+        self.chain = Chain(network.chain_id, network.asset, bytes.fromhex(code[2:]))
+        name = network.token_name.encode()
+        self.chain.transact(call_data("initialize(string)", 32, len(name), name.ljust(32, b"\0")))
+
+    def balance(self, address: str) -> int:
+        return int.from_bytes(self.chain.call(call_data("balanceOf(address)", _address(address))))
+
+    def mint(self, address: str, units: int) -> None:
+        self.chain.transact(call_data("mint(address,uint256)", _address(address), units))
+
+    def cancel(self, key: PrivateKey, nonce: str) -> str:
+        terms = (key.public_key.to_canonical_address(), int(nonce, 16))
+        domain = self.chain.call(call_data("DOMAIN_SEPARATOR()"))
+        signed = key.sign_msg(b"\x19\x01" + domain + keccak(_words(CANCEL_TYPE, *terms)))
+        return self.chain.transact(call_data(CANCEL, *terms, signed.v + 27, signed.r, signed.s))
+
+
+def call_data(function: str, *arguments: int | bytes) -> bytes:
+    return keccak(text=function)[:4] + _words(*arguments)
+
+
+def to_units(dollars: str) -> int:
+    amount = str(dollars).removeprefix("$")
+    if not re.fullmatch(r"\d{1,15}(\.\d{1,6})?", amount):
+        raise ConfigError(f'{dollars!r} is not an amount of dollars. Write it like "0.012".')
+    return int(Decimal(amount) * UNITS_PER_DOLLAR)
+
+
+def _address(address: str) -> int:
+    if not re.fullmatch(r"0x[0-9a-fA-F]{40}", address):
+        raise ConfigError("An address is 0x followed by 40 hexadecimal digits.")
+    return int(address, 16)
+
+
+def _words(*values: int | bytes) -> bytes:
+    return b"".join(v.to_bytes(32) if isinstance(v, int) else v.rjust(32, b"\0") for v in values)
