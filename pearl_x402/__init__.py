@@ -1,1 +1,115 @@
-"""Call language models and pay per request from a wallet."""
+"""Call language models and pay per request from a wallet, over x402."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pearl_x402.errors import (
+    APIError,
+    ChainError,
+    ConfigError,
+    DuplicateCallError,
+    IncompleteStreamError,
+    InvalidRequestError,
+    LedgerError,
+    ModelPausedError,
+    NetworkError,
+    NoAcceptableOfferError,
+    OutOfCreditsError,
+    PaymentDeclinedError,
+    PaymentRejectedError,
+    PearlError,
+    ReplyFormatError,
+    SpendLimitError,
+    StepLimitError,
+    UnknownModelError,
+    WalletRequiredError,
+)
+from pearl_x402.version import __version__
+
+# The rest loads on first use, so that `--help` and the pytest plugin cost nothing.
+_LAZY = {
+    "account": ("Balance",),
+    "chat.messages": ("image_part",),
+    "chat.reply": ("Delta", "Reply", "Run", "Step", "ToolCall", "ToolFragment", "Usage"),
+    "client.async_pearl": ("AsyncPearl",),
+    "client.pearl": ("Pearl",),
+    "client.streams": ("AsyncStream", "Stream"),
+    "flow.calls": ("Quote",),
+    "ledger.limits": ("Room",),
+    "ledger.reconcile": ("Reconciliation",),
+    "ledger.reports": ("Spend", "Total"),
+    "payment": ("Payment", "State"),
+    "protocol.offers": ("Offer",),
+    "routing.catalog": ("Model",),
+    "wallet.wallet": ("Signer",),
+}
+
+if TYPE_CHECKING:
+    from pearl_x402.account import Balance
+    from pearl_x402.chat.messages import image_part
+    from pearl_x402.chat.reply import Delta, Reply, Run, Step, ToolCall, ToolFragment, Usage
+    from pearl_x402.client.async_pearl import AsyncPearl
+    from pearl_x402.client.pearl import Pearl
+    from pearl_x402.client.streams import AsyncStream, Stream
+    from pearl_x402.flow.calls import Quote
+    from pearl_x402.ledger.limits import Room
+    from pearl_x402.ledger.reconcile import Reconciliation
+    from pearl_x402.ledger.reports import Spend, Total
+    from pearl_x402.payment import Payment, State
+    from pearl_x402.protocol.offers import Offer
+    from pearl_x402.routing.catalog import Model
+    from pearl_x402.wallet.wallet import Signer
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "APIError",
+    "AsyncPearl",
+    "AsyncStream",
+    "Balance",
+    "ChainError",
+    "ConfigError",
+    "Delta",
+    "DuplicateCallError",
+    "IncompleteStreamError",
+    "InvalidRequestError",
+    "LedgerError",
+    "Model",
+    "ModelPausedError",
+    "NetworkError",
+    "NoAcceptableOfferError",
+    "Offer",
+    "OutOfCreditsError",
+    "Payment",
+    "PaymentDeclinedError",
+    "PaymentRejectedError",
+    "Pearl",
+    "PearlError",
+    "Quote",
+    "Reconciliation",
+    "Reply",
+    "ReplyFormatError",
+    "Room",
+    "Run",
+    "Signer",
+    "Spend",
+    "SpendLimitError",
+    "State",
+    "Step",
+    "StepLimitError",
+    "Stream",
+    "ToolCall",
+    "ToolFragment",
+    "Total",
+    "UnknownModelError",
+    "Usage",
+    "WalletRequiredError",
+    "__version__",
+    "image_part",
+]

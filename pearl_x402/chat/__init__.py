@@ -1,0 +1,1 @@
+"""The conversation: messages and parameters going out, events and replies coming back. No I/O."""

@@ -1,0 +1,70 @@
+"""Cuts a response body into events, however its bytes were split on the way."""
+
+from collections.abc import Iterable
+
+from sseclient import Event, SSEClient
+
+from pearl_x402 import sizes
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class Oversized(Exception):
+    pass
+
+
+class EventSplitter:
+    """A push parser for server-sent events. A body that is one JSON object is one event.
+
+    sseclient-py pulls from a blocking source and has no size limit, so it is handed
+    only whole events, from a buffer that has one.
+    """
+
+    def __init__(self) -> None:
+        self.is_document = False
+        self._is_stream = False
+        self._unfinished = bytearray()
+        self._after_cr = False
+        self._whole = [b""]
+        self._parser = SSEClient(self._whole)
+
+    def feed(self, packet: bytes) -> Iterable[Event]:
+        """The events that this packet completes. Read them before feeding again."""
+        if self._after_cr or b"\r" in packet:
+            packet = self._with_plain_newlines(packet)
+        if self._is_stream and not self._unfinished and packet.endswith(b"\n\n"):
+            return self._parse(packet)  # the usual case, which needs no buffer
+        searched = max(len(self._unfinished) - 1, 0) if self._is_stream else 0
+        self._unfinished += packet
+        if not (self._is_stream or self.is_document):
+            self._detect_format()
+        first_end = self._unfinished.find(b"\n\n", searched) if self._is_stream else -1
+        if (len(self._unfinished) if first_end < 0 else first_end) > sizes.EVENT:
+            raise Oversized(f"one event is over the limit of {sizes.describe(sizes.EVENT)}")
+        if first_end < 0:
+            return ()
+        whole, _, self._unfinished = self._unfinished.rpartition(b"\n\n")
+        return self._parse(bytes(whole))
+
+    def finish(self) -> Iterable[Event]:
+        """What is left at the end of the body, which may be a cut-off event."""
+        rest = bytes(self._unfinished)
+        return self._parse(b"data:" + rest.replace(b"\n", b" ") if self.is_document else rest)
+
+    def _parse(self, whole: bytes) -> Iterable[Event]:
+        self._whole[0] = whole
+        return self._parser.events()
+
+    def _detect_format(self) -> None:
+        # The first byte decides, because sellers mislabel Content-Type in both directions.
+        if not _BYTE_ORDER_MARK.startswith(self._unfinished):
+            self._unfinished[:] = self._unfinished.removeprefix(_BYTE_ORDER_MARK).lstrip()
+            if self._unfinished:
+                self.is_document = self._unfinished.startswith(b"{")
+                self._is_stream = not self.is_document
+
+    def _with_plain_newlines(self, packet: bytes) -> bytes:
+        if self._after_cr:
+            packet = packet.removeprefix(b"\n")
+        self._after_cr = packet.endswith(b"\r")
+        return packet.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

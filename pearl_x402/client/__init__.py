@@ -1,0 +1,1 @@
+"""Pearl and AsyncPearl: two small drivers over one flow."""

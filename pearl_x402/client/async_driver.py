@@ -1,0 +1,93 @@
+"""Performs a flow's steps on an event loop, which it never blocks."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, TypeVar, cast
+
+import httpx
+
+from pearl_x402.chat.reader import ReplyReader
+from pearl_x402.chat.reply import Delta
+from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait
+from pearl_x402.transport.asynchronous import AsyncBody, AsyncTransport
+
+T = TypeVar("T")
+
+
+class AsyncDriver:
+    def __init__(self) -> None:
+        self.transport = AsyncTransport()
+
+    async def run(self, flow: Flow[T]) -> T:
+        response: httpx.Response | None = None
+        resume: Any = flow.send
+        result: Any = None
+        while True:
+            try:
+                step = resume(result)
+            except StopIteration as finished:
+                return cast(T, finished.value)
+            except BaseException:
+                self.close(response)
+                raise
+            try:
+                if isinstance(step, Send):
+                    self.close(response)
+                    result = response = await self.transport.handle_async_request(step.request)
+                else:
+                    result = await self._perform(step)
+                resume = flow.send
+            except BaseException as failure:
+                resume, result = flow.throw, failure
+
+    async def next_batch(self, response: httpx.Response, reader: ReplyReader) -> list[Delta]:
+        """The next deltas to arrive, or none once the reader is done."""
+        body = cast(AsyncBody, response.stream)
+        try:
+            while not reader.done:
+                if deltas := reader.feed(await body.read()):
+                    return deltas
+            if not reader.failure:
+                await body.linger()
+        except httpx.RequestError as failure:
+            reader.cut(str(failure))
+        body.close()
+        return []
+
+    def close(self, response: httpx.Response | None) -> None:
+        if response is not None:
+            cast(AsyncBody, response.stream).close()
+
+    async def _perform(self, step: Step[Any]) -> Any:
+        match step:
+            case Wait(future):
+                return await asyncio.wrap_future(future)
+            case Read(response, limit, seconds):
+                return await _read(
+                    cast(AsyncBody, response.stream), limit, time.monotonic() + seconds
+                )
+            case Pump(response, reader, to_first_output):
+                while (deltas := await self.next_batch(response, reader)) and not to_first_output:
+                    pass
+                return deltas
+            case Call(function):
+                return await _call(function)
+            case Sleep(seconds):
+                return await asyncio.sleep(seconds)
+
+
+async def _read(body: AsyncBody, limit: int, deadline: float) -> bytes:
+    content = bytearray()
+    with closing(body):
+        while len(content) <= limit and time.monotonic() < deadline and (got := await body.read()):
+            content += got
+    return bytes(content)
+
+
+async def _call(function: Callable[[], Any]) -> Any:
+    is_async = inspect.iscoroutinefunction(function)
+    result = function() if is_async else await asyncio.to_thread(function)
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,94 @@
+"""Performs a flow's steps by blocking."""
+
+import inspect
+import time
+from collections.abc import Awaitable
+from contextlib import closing
+from typing import Any, TypeVar, cast
+
+import httpx
+
+from pearl_x402.chat.reader import ReplyReader
+from pearl_x402.chat.reply import Delta
+from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait
+from pearl_x402.transport.blocking import Body, Transport
+
+T = TypeVar("T")
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.transport = Transport()
+
+    def run(self, flow: Flow[T]) -> T:
+        response: httpx.Response | None = None
+        resume: Any = flow.send
+        result: Any = None
+        while True:
+            try:
+                step = resume(result)
+            except StopIteration as finished:
+                return cast(T, finished.value)
+            except BaseException:
+                self.close(response)
+                raise
+            try:
+                if isinstance(step, Send):
+                    self.close(response)
+                    result = response = self.transport.handle_request(step.request)
+                else:
+                    result = self._perform(step)
+                resume = flow.send
+            except BaseException as failure:
+                resume, result = flow.throw, failure
+
+    def next_batch(self, response: httpx.Response, reader: ReplyReader) -> list[Delta]:
+        """The next deltas to arrive, or none once the reader is done."""
+        body = cast(Body, response.stream)
+        try:
+            while not reader.done:
+                if deltas := reader.feed(body.read()):
+                    return deltas
+            if not reader.failure:
+                body.linger()
+        except httpx.RequestError as failure:
+            reader.cut(str(failure))
+        body.close()
+        return []
+
+    def close(self, response: httpx.Response | None) -> None:
+        if response is not None:
+            cast(Body, response.stream).close()
+
+    def _perform(self, step: Step[Any]) -> Any:
+        match step:
+            case Wait(future):
+                return future.result()
+            case Read(response, limit, seconds):
+                return _read(cast(Body, response.stream), limit, time.monotonic() + seconds)
+            case Pump(response, reader, to_first_output):
+                while (deltas := self.next_batch(response, reader)) and not to_first_output:
+                    pass
+                return deltas
+            case Call(function):
+                result = function()
+                return _await(result) if inspect.isawaitable(result) else result
+            case Sleep(seconds):
+                return time.sleep(seconds)
+
+
+def _read(body: Body, limit: int, deadline: float) -> bytes:
+    content = bytearray()
+    with closing(body):
+        while len(content) <= limit and time.monotonic() < deadline and (packet := body.read()):
+            content += packet
+    return bytes(content)
+
+
+def _await(awaitable: Awaitable[T]) -> T:
+    """On a thread of its own, since the caller's may be running an event loop already."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, asyncio.wait_for(awaitable, None)).result()

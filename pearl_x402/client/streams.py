@@ -1,0 +1,111 @@
+"""A reply that is read as it arrives. The request is sent on entering or on first iterating."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Self
+
+from pearl_x402.chat.reply import Delta, Reply
+from pearl_x402.errors import InvalidRequestError
+from pearl_x402.flow.answer import Answer
+from pearl_x402.flow.steps import Flow
+from pearl_x402.payment import Payment
+
+if TYPE_CHECKING:
+    from pearl_x402.client.async_driver import AsyncDriver
+    from pearl_x402.client.driver import Driver
+
+
+class _BaseStream:
+    def __init__(self, driver: Driver | AsyncDriver, opening: Flow[Answer]) -> None:
+        self._close_response = driver.close
+        self._opening: Flow[Answer] | None = opening
+        self._answer: Answer | None = None
+        self._unread: Iterator[Delta] = iter(())
+        self._closed = False
+
+    @property
+    def reply(self) -> Reply:
+        """The whole reply once the stream has ended; before that, what has come so far."""
+        return self._opened().reply()
+
+    @property
+    def payment(self) -> Payment | None:
+        """Known as soon as the stream is open."""
+        return self._answer.payment if self._answer else None
+
+    def close(self) -> None:
+        """Drops the connection. The payment stays on record."""
+        self._opening, self._closed = None, True
+        if self._answer:
+            self._close_response(self._answer.response)
+            self._answer.abandon()
+
+    def _open(self) -> Flow[None]:
+        # Taken first, so that a failed stream cannot be started, and paid for, a second time.
+        opening, self._opening = self._opening, None
+        if opening:
+            self._answer = yield from opening
+            self._unread = iter(self._answer.early)
+
+    def _opened(self) -> Answer:
+        if self._answer is None:
+            raise InvalidRequestError("The stream is not open.", "Use it in a `with` block.")
+        return self._answer
+
+
+class Stream(_BaseStream):
+    def __init__(self, driver: Driver, opening: Flow[Answer]) -> None:
+        super().__init__(driver, opening)
+        self._driver = driver
+
+    def __enter__(self) -> Self:
+        self._driver.run(self._open())
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Delta]:
+        self._driver.run(self._open())
+        answer = self._opened()
+        while not self._closed:
+            yield from self._unread
+            try:
+                if deltas := self._driver.next_batch(answer.response, answer.reader):
+                    self._unread = iter(deltas)
+                    continue
+                self._driver.run(answer.finish())
+            except BaseException:
+                self.close()
+                raise
+            self.close()
+
+
+class AsyncStream(_BaseStream):
+    def __init__(self, driver: AsyncDriver, opening: Flow[Answer]) -> None:
+        super().__init__(driver, opening)
+        self._driver = driver
+
+    async def __aenter__(self) -> Self:
+        await self._driver.run(self._open())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aiter__(self) -> AsyncIterator[Delta]:
+        await self._driver.run(self._open())
+        answer = self._opened()
+        while not self._closed:
+            for delta in self._unread:
+                yield delta
+            try:
+                if deltas := await self._driver.next_batch(answer.response, answer.reader):
+                    self._unread = iter(deltas)
+                    continue
+                await self._driver.run(answer.finish())
+            except BaseException:
+                self.close()
+                raise
+            self.close()

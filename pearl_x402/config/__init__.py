@@ -1,0 +1,1 @@
+"""Settings: arguments, then the environment, then wallets.toml."""

@@ -1,0 +1,86 @@
+"""Single values, read as people type them. No message repeats a value: it may be a secret."""
+
+import ipaddress
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PlainValidator
+
+from pearl_x402.addresses import checksummed, is_address
+from pearl_x402.money import parse_dollars
+from pearl_x402.networks import NETWORKS, Network
+
+PRIVATE_KEY = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether a signature or key may be sent there."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_loopback(parts.hostname or "")
+
+
+def http_url(text: str) -> str:
+    url = text.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL that starts with https:// or http://")
+    if " " in url or not url.isprintable():
+        raise ValueError("must be a URL with no white space in it")
+    return url
+
+
+def service_url(text: str) -> str:
+    url = http_url(text)
+    if "@" in urlsplit(url).netloc or "?" in url or "#" in url:
+        raise ValueError("must be a URL with no user, password, query or fragment")
+    return url.rstrip("/")
+
+
+def header_secret(text: str) -> str:
+    secret = text.strip()
+    if not re.fullmatch(r"[!-~]+", secret):
+        raise ValueError("must be one word of printable ASCII")
+    return secret
+
+
+def _address(text: str) -> str:
+    digits = text.strip().removeprefix("0x").removeprefix("0X")
+    address = f"0x{digits}"
+    if not is_address(address):
+        raise ValueError("must be an address: 0x and 40 hexadecimal digits")
+    if digits not in (digits.lower(), digits.upper()) and address != checksummed(address):
+        raise ValueError("fails its checksum, so a character is probably mistyped")
+    return address.lower()
+
+
+def _network(text: object) -> Network:
+    network = NETWORKS.get(re.sub("[ _]", "-", str(text).strip().lower()))
+    if network is None:
+        raise ValueError('must be "base" or "base-sepolia"')
+    return network
+
+
+def _variable(text: str) -> str:
+    name = text.strip().removeprefix("$")
+    if PRIVATE_KEY.fullmatch(name) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError("must be the name of an environment variable, not the secret itself")
+    return name
+
+
+Units = Annotated[int, PlainValidator(parse_dollars)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86_400)]
+Address = Annotated[str, AfterValidator(_address)]
+KnownNetwork = Annotated[Network, PlainValidator(_network)]
+RpcUrl = Annotated[str, AfterValidator(http_url)]
+ServiceUrl = Annotated[str, AfterValidator(service_url)]
+Variable = Annotated[str, AfterValidator(_variable)]
+HeaderSecret = Annotated[str, AfterValidator(header_secret)]

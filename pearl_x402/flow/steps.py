@@ -1,0 +1,66 @@
+"""What a flow can ask of its driver, as `result = yield from Step(...)`.
+
+A failure or cancellation is raised inside the flow at that point. The driver holds one
+response at a time, and closes it at the next `Send` or when the flow fails.
+"""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import httpx
+
+from pearl_x402.chat.reader import ReplyReader
+from pearl_x402.chat.reply import Delta
+
+T = TypeVar("T")
+Flow = Generator["Step[Any]", Any, T]
+
+
+class Step(Generic[T]):
+    def __iter__(self) -> Flow[T]:
+        result: T = yield self
+        return result
+
+
+@dataclass(repr=False)
+class Send(Step[httpx.Response]):
+    """Gives the status and headers. The body is not read."""
+
+    request: httpx.Request
+
+
+@dataclass(repr=False)
+class Read(Step[bytes]):
+    """Gives the body and closes it, stopping early once past `limit` bytes or `seconds`."""
+
+    response: httpx.Response
+    limit: int
+    seconds: float
+
+
+@dataclass(repr=False)
+class Pump(Step[list[Delta]]):
+    """Feeds the body to the reader until it is done, or only until it gives its first deltas."""
+
+    response: httpx.Response
+    reader: ReplyReader
+    to_first_output: bool = False
+
+
+@dataclass(repr=False)
+class Sleep(Step[None]):
+    seconds: float
+
+
+@dataclass(repr=False)
+class Wait(Step[T]):
+    future: Future[T]
+
+
+@dataclass(repr=False)
+class Call(Step[T]):
+    """Runs a function that may block, or a user's function, which may be async."""
+
+    function: Callable[[], T]

@@ -1,0 +1,51 @@
+"""People type dollars; the code holds integers, in millionths of a dollar as USDC does."""
+
+import re
+from decimal import Decimal
+
+Dollars = str | int | float | Decimal
+
+UNITS_PER_DOLLAR = 1_000_000
+MAX_DOLLARS = 1_000_000_000
+
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)", re.ASCII)
+# "1,000" could be a decimal comma; "1,000.50" cannot.
+_GROUPED = re.compile(r"\d{1,3}(,\d{3})+\.\d+", re.ASCII)
+
+
+def parse_dollars(value: object) -> int:
+    """Atomic units, rounded down. Raises ValueError with the cause."""
+    dollars = _to_decimal(value)
+    if not dollars.is_finite() or not 0 <= dollars <= MAX_DOLLARS:
+        raise ValueError(f"must be between $0 and ${MAX_DOLLARS:,}")
+    numerator, denominator = dollars.as_integer_ratio()
+    return numerator * UNITS_PER_DOLLAR // denominator
+
+
+def to_usd(units: int) -> Decimal:
+    # Built from text, so that the application's decimal context cannot round it.
+    return Decimal(_digits(units))
+
+
+def format_usd(units: int) -> str:
+    return f"${_digits(units)}"
+
+
+def _digits(units: int) -> str:
+    whole, fraction = divmod(units, UNITS_PER_DOLLAR)
+    return f"{whole}.{f'{fraction:06}'.rstrip('0'):0<2}"
+
+
+def _to_decimal(value: object) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, Dollars):
+        raise ValueError('must be an amount of dollars, such as "0.25"')
+    if isinstance(value, float):
+        return Decimal(f"{value:.9f}")
+    if not isinstance(value, str):
+        return Decimal(value)
+    text = value.strip().removeprefix("$").removesuffix("$").strip()
+    if _NUMBER.fullmatch(text) or _GROUPED.fullmatch(text):
+        return Decimal(text.replace(",", ""))
+    if "," in text:
+        raise ValueError('has a comma, which is ambiguous: write "0.25" or "1000"')
+    raise ValueError('must be an amount of dollars, zero or more, such as "0.25"')

@@ -1,0 +1,40 @@
+"""The only networks, tokens and contracts that are ever signed for. Sellers cannot add to it."""
+
+from dataclasses import dataclass
+
+PERMIT2 = "0x000000000022D473030F116dDEE9F6B43aC78BA3"
+UPTO_SPENDER = "0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002"
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    name: str  # as settings and x402 version 1 spell it
+    chain_id: int
+    usdc: str
+    usdc_name: str  # the token's EIP-712 domain
+    usdc_version: str
+    public_rpc: str
+
+    @property
+    def id(self) -> str:
+        """CAIP-2, as x402 version 2 and the ledger spell it."""
+        return f"eip155:{self.chain_id}"
+
+
+BASE = Network(
+    name="base",
+    chain_id=8453,
+    usdc="0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913",
+    usdc_name="USD Coin",
+    usdc_version="2",
+    public_rpc="https://mainnet.base.org",
+)
+BASE_SEPOLIA = Network(
+    name="base-sepolia",
+    chain_id=84532,
+    usdc="0x036CbD53842c5426634e7929541eC2318f3dCF7e",
+    usdc_name="USDC",
+    usdc_version="2",
+    public_rpc="https://sepolia.base.org",
+)
+NETWORKS = {key: network for network in (BASE, BASE_SEPOLIA) for key in (network.name, network.id)}

@@ -1,0 +1,1 @@
+"""x402 on the wire: challenges, offers, what is signed, and receipts. No I/O."""

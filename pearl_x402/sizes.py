@@ -1,0 +1,18 @@
+"""The most that is read of anything from outside, in bytes after decompression."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+HEADER = 64 * KIB  # a challenge or receipt in a header
+ERROR_BODY = 1 * MIB  # an error's body, or a challenge in one
+CATALOG = 16 * MIB
+EVENT = 16 * MIB  # one streamed event, or a reply sent as one JSON document
+REPLY = 128 * MIB  # all the events of a reply
+REQUEST = 64 * MIB  # a request to the proxy, a piped prompt or an image
+SETTINGS_FILE = 4 * MIB  # wallets.toml or a keystore
+
+TOOL_CALLS = 1024  # in one reply
+
+
+def describe(size: int) -> str:
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"

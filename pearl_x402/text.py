@@ -1,0 +1,36 @@
+"""Keeps text from servers and users as text, and secrets out of it."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# Control characters but tab and newline, direction overrides, and halves of surrogate pairs.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A signature in hex, or a whole payment header in base64.
+_BEARER_SECRETS = re.compile(r"[0-9a-fA-F]{128,}|eyJ[A-Za-z0-9+/]{200,}={0,2}")
+_QUOTE_LENGTH = 400
+
+
+def printable(text: str) -> str:
+    """The text without anything that could drive a terminal."""
+    return _CONTROLS.sub("", text)
+
+
+def redact(text: str) -> str:
+    """Sellers sometimes echo a payment back, and whoever reads it can spend it."""
+    return _BEARER_SECRETS.sub("[redacted]", text)
+
+
+def one_line(value: object) -> str:
+    """Someone else's words, made short and safe to stand in a message."""
+    line = " ".join(printable(redact(str(value))).split())
+    return line if len(line) <= _QUOTE_LENGTH else f"{line[:_QUOTE_LENGTH]}..."
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?")) else f"{text}."
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(word[:200], list(known), n=3)
+    return f"Did you mean {' or '.join(map(one_line, near))}?" if near else ""
