@@ -31,6 +31,11 @@ def format_usd(units: int) -> str:
     return f"${_digits(units)}"
 
 
+def format_price(units: int, scheme: str) -> str:
+    """Under `upto`, the amount is a ceiling."""
+    return f"{'up to ' if scheme == 'upto' else ''}{format_usd(units)}"
+
+
 def _digits(units: int) -> str:
     whole, fraction = divmod(units, UNITS_PER_DOLLAR)
     return f"{whole}.{f'{fraction:06}'.rstrip('0'):0<2}"

@@ -1,6 +1,6 @@
 """A payment, its states and the legal moves between them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -93,13 +93,6 @@ class Payment:
             f"Payment {self.id} of {format_usd(self.amount)} is {self.state}: "
             f"{_MEANINGS[self.state]}{transaction}."
         )
-
-    def as_dict(self) -> dict[str, Any]:
-        """The fields and derived values, in the order of PAYMENT_FIELDS."""
-        return {name: getattr(self, name) for name in PAYMENT_FIELDS}
-
-
-PAYMENT_FIELDS = (*(field.name for field in fields(Payment)), "usd", "saved", "false_receipt")
 
 
 @dataclass(frozen=True, slots=True)

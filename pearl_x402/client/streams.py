@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from pearl_x402.chat.reply import Delta, Reply
@@ -17,11 +18,10 @@ if TYPE_CHECKING:
 
 
 class _BaseStream:
-    def __init__(self, driver: Driver | AsyncDriver, opening: Flow[Answer]) -> None:
+    def __init__(self, driver: Driver | AsyncDriver, source: Flow[Answer] | Answer) -> None:
         self._close_response = driver.close
-        self._opening: Flow[Answer] | None = opening
-        self._answer: Answer | None = None
-        self._unread: Iterator[Delta] = iter(())
+        self._opening = None if isinstance(source, Answer) else source
+        self._answer = source if isinstance(source, Answer) else None
         self._closed = False
 
     @property
@@ -41,12 +41,15 @@ class _BaseStream:
             self._close_response(self._answer.response)
             self._answer.abandon()
 
+    def _interrupt(self, interruption: BaseException) -> None:
+        self._opened().abandon(interruption)
+        self.close()
+
     def _open(self) -> Flow[None]:
         # Taken first, so that a failed stream cannot be started, and paid for, a second time.
         opening, self._opening = self._opening, None
         if opening:
             self._answer = yield from opening
-            self._unread = iter(self._answer.early)
 
     def _opened(self) -> Answer:
         if self._answer is None:
@@ -55,8 +58,8 @@ class _BaseStream:
 
 
 class Stream(_BaseStream):
-    def __init__(self, driver: Driver, opening: Flow[Answer]) -> None:
-        super().__init__(driver, opening)
+    def __init__(self, driver: Driver, source: Flow[Answer] | Answer) -> None:
+        super().__init__(driver, source)
         self._driver = driver
 
     def __enter__(self) -> Self:
@@ -67,24 +70,28 @@ class Stream(_BaseStream):
         self.close()
 
     def __iter__(self) -> Iterator[Delta]:
+        return chain.from_iterable(self.batches())
+
+    def batches(self) -> Iterator[Iterator[Delta]]:
+        """The deltas, grouped as they arrived, for callers that write them on in bulk."""
         self._driver.run(self._open())
         answer = self._opened()
         while not self._closed:
-            yield from self._unread
+            yield answer.unread
             try:
-                if deltas := self._driver.next_batch(answer.response, answer.reader):
-                    self._unread = iter(deltas)
-                    continue
-                self._driver.run(answer.finish())
-            except BaseException:
-                self.close()
+                deltas = self._driver.next_batch(answer.response, answer.reader)
+                answer.unread = iter(deltas)
+                if not deltas:
+                    self._driver.run(answer.finish())
+                    self.close()
+            except BaseException as interruption:
+                self._interrupt(interruption)
                 raise
-            self.close()
 
 
 class AsyncStream(_BaseStream):
-    def __init__(self, driver: AsyncDriver, opening: Flow[Answer]) -> None:
-        super().__init__(driver, opening)
+    def __init__(self, driver: AsyncDriver, source: Flow[Answer] | Answer) -> None:
+        super().__init__(driver, source)
         self._driver = driver
 
     async def __aenter__(self) -> Self:
@@ -95,17 +102,21 @@ class AsyncStream(_BaseStream):
         self.close()
 
     async def __aiter__(self) -> AsyncIterator[Delta]:
+        async for batch in self.batches():
+            for delta in batch:
+                yield delta
+
+    async def batches(self) -> AsyncIterator[Iterator[Delta]]:
         await self._driver.run(self._open())
         answer = self._opened()
         while not self._closed:
-            for delta in self._unread:
-                yield delta
+            yield answer.unread
             try:
-                if deltas := await self._driver.next_batch(answer.response, answer.reader):
-                    self._unread = iter(deltas)
-                    continue
-                await self._driver.run(answer.finish())
-            except BaseException:
-                self.close()
+                deltas = await self._driver.next_batch(answer.response, answer.reader)
+                answer.unread = iter(deltas)
+                if not deltas:
+                    await self._driver.run(answer.finish())
+                    self.close()
+            except BaseException as interruption:
+                self._interrupt(interruption)
                 raise
-            self.close()

@@ -84,7 +84,7 @@ class Settings:
 
 
 def load_settings(options: Options, wallet: object = None) -> Settings:
-    """`wallet` is a wallet's name, a signer that replaces the configured ones, or None."""
+    """`wallet` is a wallet's name, None for the default one, or anything else for neither."""
     arguments: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
     env = {k: v for k, v in arguments.pop("env", os.environ).items() if v.strip()}
     password = arguments.pop("password", None)

@@ -1,5 +1,7 @@
 """A reply on its way in, and the payment that it belongs to."""
 
+from collections.abc import Iterator
+
 import httpx
 
 from pearl_x402.chat.reader import ReplyReader
@@ -20,7 +22,7 @@ class Answer:
         self.model = model
         self.response = response
         self.reader = ReplyReader(patience)
-        self.early: list[Delta] = []  # read before the caller began to iterate
+        self.unread: Iterator[Delta] = iter(())  # parsed, but not yet taken by the caller
         self._purchase = purchase
 
     @property
@@ -48,7 +50,7 @@ class Answer:
         error.request_id = request_id(self.response, reader.last_chunk)
         raise error
 
-    def abandon(self) -> None:
-        """The caller has left. Does nothing after `finish`."""
+    def abandon(self, interruption: BaseException | None = None) -> None:
+        """The caller has left. Changes no record after `finish`."""
         if self._purchase:
-            self._purchase.end(Outcome.EXCUSED)
+            self._purchase.abandon(interruption)

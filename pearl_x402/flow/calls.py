@@ -48,6 +48,7 @@ class Question:
     template: str | None
     terms: Terms
     streamed: bool
+    timeout: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +94,9 @@ class Calls:
         try:
             yield from Pump(answer.response, answer.reader)
             return (yield from answer.finish())
-        finally:
-            answer.abandon()
+        except BaseException as interruption:
+            answer.abandon(interruption)
+            raise
 
     def open(self, question: Question) -> Flow[Answer]:
         """The answer, still to be read. The caller must finish or abandon it."""
@@ -103,8 +105,8 @@ class Calls:
             try:
                 answer = yield from self._open(route, question)
                 if answer.payment is None:
-                    answer.early = yield from Pump(answer.response, answer.reader, True)
-                    if answer.reader.failure and not answer.early:
+                    answer.unread = iter((yield from Pump(answer.response, answer.reader, True)))
+                    if answer.reader.failure and not answer.reader.has_output:
                         yield from answer.finish()
                 return answer
             except PearlError as error:
@@ -142,7 +144,9 @@ class Calls:
                 cause = f"A template works only with Dolphin models, and {route.model} is not one."
                 raise InvalidRequestError(cause, "Leave it out, or use a system message.")
         money = (options.get("customer"), options.get("idempotency_key"), options.get("max_cost"))
-        return Question(body, routes, template, read_terms(*money), streamed)
+        return Question(
+            body, routes, template, read_terms(*money), streamed, self._settings.timeout
+        )
 
     def _open(self, route: Route, question: Question) -> Flow[Answer]:
         route, request = yield from self._request(route, question)
@@ -153,7 +157,7 @@ class Calls:
         else:
             response = yield from send(request, retries)
         yield from _raise_unless_reply(route, response, purchase)
-        return Answer(route.model, response, purchase, self._settings.timeout)
+        return Answer(route.model, response, purchase, question.timeout)
 
     def _request(self, route: Route, question: Question) -> Flow[tuple[Route, httpx.Request]]:
         provider, body = route.provider, dict(question.body)
@@ -172,7 +176,7 @@ class Calls:
         if question.streamed and provider.name != GATEWAY:
             body.setdefault("stream_options", {"include_usage": True})
         url = f"{provider.url}/completions" if "prompt" in body else provider.chat_url
-        return route, build_request(url, credentials, self._settings.timeout, _encode(body))
+        return route, build_request(url, credentials, question.timeout, _encode(body))
 
 
 def _encode(body: dict[str, Any]) -> bytes:

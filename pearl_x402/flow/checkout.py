@@ -76,8 +76,8 @@ class Checkout:
             broke = isinstance(error, PaymentRejectedError) and error.out_of_funds
             yield from purchase.fail(error, Outcome.EXCUSED if broke else Outcome.NOTHING)
             raise
-        except BaseException:
-            purchase.end(Outcome.EXCUSED)
+        except BaseException as interruption:
+            purchase.abandon(interruption)
             raise
 
     def _record_best_offer(

@@ -52,6 +52,12 @@ class Purchase:
             self._ended = self._ledger.note(work)
         return self._ended
 
+    def abandon(self, interruption: BaseException | None) -> None:
+        """Ctrl-C and cancellation carry the payment too, as errors do."""
+        self.end(Outcome.EXCUSED)
+        if self.times_sent and interruption and not isinstance(interruption, Exception):
+            vars(interruption)["payment"] = self.payment
+
     def fail(self, error: PearlError, outcome: Outcome = Outcome.NOTHING) -> Flow[None]:
         """Record the failure, and put the payment on the error if its signature left."""
         if self.times_sent:

@@ -13,6 +13,7 @@ from pearl_x402.errors import DuplicateCallError, InvalidRequestError, PearlErro
 from pearl_x402.flow.calls import Calls, Question
 from pearl_x402.flow.steps import Call, Flow
 from pearl_x402.money import format_usd
+from pearl_x402.payment import Payment
 
 ApproveTool = Callable[[ToolCall], bool | Awaitable[bool]]
 OnStep = Callable[[Step], object]
@@ -92,9 +93,8 @@ def _error(message: str) -> str:
 def _attach(run: Run, stop: BaseException) -> None:
     """Whatever stops a run carries it, a cancellation or a hook's own exception too."""
     vars(stop)["run"] = run
-    if not isinstance(stop, PearlError):
-        return
-    if run.payments and not stop.payment:
+    payment = getattr(stop, "payment", None)
+    if isinstance(payment, Payment) and not isinstance(stop, DuplicateCallError):
+        run.payments.append(payment)
+    elif isinstance(stop, PearlError) and run.payments:
         stop.money = f"The run has spent {format_usd(run.units)}, and signed nothing more."
-    if stop.payment and not isinstance(stop, DuplicateCallError):
-        run.payments.append(stop.payment)

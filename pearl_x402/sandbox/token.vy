@@ -39,6 +39,10 @@ balanceOf: public(HashMap[address, uint256])
 authorizationState: public(HashMap[address, HashMap[bytes32, bool]])
 minter: address
 
+# Always zero, since nothing here approves or permits. Clients read them beside the balance.
+allowance: public(HashMap[address, HashMap[address, uint256]])
+nonces: public(HashMap[address, uint256])
+
 
 @external
 def initialize(name: String[32]):

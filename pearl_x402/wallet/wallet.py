@@ -56,7 +56,7 @@ class Wallet(ForkAware):
     def address(self) -> str:
         """Blocks. A keystore that states its address stays locked."""
         if self.known_address is None:
-            keystore = self._keystore()
+            keystore = self.keystore()
             stated = keystore and keys.stated_address(keys.read_keystore(keystore))
             self.known_address = stated or self.unlock().address
         return self.known_address
@@ -65,7 +65,7 @@ class Wallet(ForkAware):
         """Blocks: it may load eth-account, ask for a password and run scrypt."""
         with self._lock:
             if self.signer is None:
-                self.signer = self._load()
+                self.signer = self.load_key()
             return self.signer
 
     def missing(self, cause: str) -> WalletRequiredError:
@@ -74,13 +74,13 @@ class Wallet(ForkAware):
             return WalletRequiredError(f"{cause}, and no wallet is chosen.", advice)
         return WalletRequiredError(f"{cause}, and there is no wallet.", HOW_TO_GET_ONE)
 
-    def _keystore(self) -> Path | None:
+    def keystore(self) -> Path | None:
         if self._entry is None:
             raise self.missing("This needs a wallet")
         return self._entry.keystore
 
-    def _load(self) -> LocalAccount:
-        keystore, env = self._keystore(), self._settings.env
+    def load_key(self) -> LocalAccount:
+        keystore, env = self.keystore(), self._settings.env
         assert self._entry
         if keystore is None:
             variable = self._entry.key_env or KEY_VARIABLE

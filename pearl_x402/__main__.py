@@ -1,0 +1,3 @@
+from pearl_x402.cli import main
+
+main()

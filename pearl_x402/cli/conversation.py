@@ -1,0 +1,116 @@
+"""Shows an answer as it arrives, once or turn after turn."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from pearl_x402.chat.messages import build_messages
+from pearl_x402.chat.reply import Delta, Message, Reply
+from pearl_x402.cli import terminal
+from pearl_x402.client.pearl import Pearl
+from pearl_x402.client.streams import Stream
+from pearl_x402.errors import DuplicateCallError, PearlError
+from pearl_x402.money import format_price, format_usd
+from pearl_x402.payment import Payment
+
+_WAITING = "Waiting for the answer (a seller may hold it back until it has been paid)"
+
+
+def show_answer(stream: Stream) -> Reply:
+    page = _Page()
+    try:
+        with terminal.spinning(_WAITING), stream:
+            for batch in stream.batches():
+                page.write(list(batch))
+    except BrokenPipeError:
+        show_receipt(stream.payment)
+        raise
+    except KeyboardInterrupt as interruption:
+        vars(interruption).setdefault("payment", stream.payment)
+        raise
+    finally:
+        page.end_line()
+    reply = stream.reply
+    if reply.finish_reason == "length":
+        terminal.aside("The answer was cut off by the token limit.", dim=True)
+    show_receipt(reply.payment)
+    return reply
+
+
+def show_receipt(payment: Payment | None) -> None:
+    if payment:
+        price = format_price(payment.amount, payment.scheme)
+        proof = f"transaction {payment.transaction or 'unknown'}"
+        terminal.aside(f"Paid {price} for {payment.model} ({payment.state}), {proof}", dim=True)
+
+
+class _Page:
+    """Reasoning goes to stderr, so that stdout is the answer alone."""
+
+    def __init__(self) -> None:
+        self._thinking = False
+        self._mid_line = False
+
+    def write(self, deltas: list[Delta]) -> None:
+        if deltas:
+            terminal.stop_spinning()
+        if reasoning := "".join(delta.reasoning for delta in deltas):
+            terminal.aside(("" if self._thinking else "Thinking: ") + reasoning, end="", dim=True)
+            self._thinking = True
+        if text := "".join(delta.text for delta in deltas):
+            self._end_thought()
+            self._mid_line = not text.endswith("\n")
+            terminal.say(text, end="")
+            sys.stdout.flush()
+
+    def end_line(self) -> None:
+        self._end_thought()
+        if self._mid_line:
+            with suppress(BrokenPipeError):
+                print(flush=True)
+
+    def _end_thought(self) -> None:
+        if self._thinking:
+            terminal.aside("\n")
+            self._thinking = False
+
+
+class Conversation:
+    def __init__(self, pearl: Pearl, call: dict[str, Any]) -> None:
+        self._pearl = pearl
+        self._images = call.pop("images")
+        self._call = call
+        self._history: list[Message] = []
+        self._spent = 0
+
+    def hold(self) -> None:
+        with suppress(ImportError):
+            import readline  # noqa: F401  (gives input() line editing and history)
+        # A mistake in the options shows now, before anything is typed.
+        route = self._pearl.calls.question("?", self._call | {"images": self._images}).routes[0]
+        terminal.aside(f"Chatting with {route.model}. /new starts over; /exit or Ctrl-D leaves.")
+        with suppress(EOFError, KeyboardInterrupt):
+            while (line := input(f"[{format_usd(self._spent)}] > ").strip()) not in (
+                "/exit",
+                "exit",
+            ):
+                if line == "/new":
+                    self._history = []
+                elif line:
+                    self._take_turn(line)
+        terminal.aside(f"\nSpent {format_usd(self._spent)} in this conversation.")
+
+    def _take_turn(self, line: str) -> None:
+        """A turn that fails is left out of the history, but its payment still counts."""
+        try:
+            asked = [*self._history, *build_messages(line, images=self._images)]
+            reply = show_answer(self._pearl.stream(asked, **self._call))
+        except PearlError as error:
+            terminal.complain(error)
+            payment = None if isinstance(error, DuplicateCallError) else error.payment
+        except KeyboardInterrupt as interruption:
+            terminal.interrupted(interruption)
+            payment = getattr(interruption, "payment", None)
+        else:
+            self._history, self._images, payment = [*asked, reply.message], None, reply.payment
+        self._spent += payment.counted if payment else 0

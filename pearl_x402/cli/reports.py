@@ -1,0 +1,167 @@
+"""Commands that read the ledger."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from pearl_x402.cli import options, terminal
+from pearl_x402.errors import InvalidRequestError
+from pearl_x402.money import format_price, format_usd
+from pearl_x402.text import printable
+
+if TYPE_CHECKING:
+    from pearl_x402.ledger.reports import Spend, Total
+    from pearl_x402.payment import Payment
+
+Since = Annotated[str | None, Option(help="From this time: 24h, 7d, 2027-01-31 (UTC).")]
+Until = Annotated[str | None, Option(help="Before this time.")]
+Model = Annotated[str | None, Option("--model", "-m", help="Only this model.")]
+State = Annotated[
+    str | None, Option(help="pending, reported, settled, expired, canceled or released.")
+]
+Limit = Annotated[int | None, Option("--limit", "-n", min=0, help="Only the newest N.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV for a spreadsheet.")]
+By = Annotated[Literal["day", "model", "customer"], Option(help="What to total by.")]
+
+_BAR = 24
+# What a spreadsheet would run as a formula, or change by reading it as a number or a date.
+_NOT_TEXT = re.compile(r"\s*[=+\-@]|(?![1-9]\d{0,10}$)\d[\d.,:/eE%\- ]*$")
+
+
+def payments(
+    since: Since = None,
+    until: Until = None,
+    model: Model = None,
+    customer: options.Customer = None,
+    state: State = None,
+    limit: Limit = None,
+    as_json: options.Json = False,
+    as_csv: Csv = False,
+    config: options.Config = None,
+) -> None:
+    """List payments, newest first."""
+    if as_json and as_csv:
+        raise InvalidRequestError("Choose one of --json and --csv.")
+    with options.open_client(config, None) as pearl:
+        found = pearl.iter_payments(
+            since=since, until=until, model=model, customer=customer, state=state, limit=limit
+        )
+        if as_json:
+            _print_json_array(found)
+        elif as_csv:
+            _print_csv(found)
+        else:
+            header = (
+                "TIME (UTC)",
+                "MODEL",
+                "CUSTOMER",
+                "COST",
+                "STATE",
+                "DELIVERED",
+                "TRANSACTION",
+            )
+            terminal.table(header, map(_payment_row, found))
+
+
+def spend(
+    by: By = "day",
+    since: Since = None,
+    until: Until = None,
+    model: Model = None,
+    customer: options.Customer = None,
+    as_json: options.Json = False,
+    wallet: options.Wallet = None,
+    config: options.Config = None,
+) -> None:
+    """Show totals, what was paid but not delivered, and the room under each limit."""
+    with options.open_client(config, wallet) as pearl:
+        report = pearl.spend(by, since=since, until=until, model=model, customer=customer)
+    if as_json:
+        terminal.say_json(report)
+    else:
+        _print_spend(report)
+
+
+def reconcile(
+    as_json: options.Json = False, wallet: options.Wallet = None, config: options.Config = None
+) -> None:
+    """Ask the chain what became of each open payment. Safe to interrupt and run again."""
+
+    def progress(done: int, total: int) -> None:
+        terminal.aside(f"Checked {done:,} of {total:,} open payments.", dim=True)
+
+    with options.open_client(config, wallet) as pearl, terminal.spinning("Reading the chain"):
+        report = pearl.reconcile(progress)
+    if as_json:
+        terminal.say_json(report)
+        return
+    terminal.say(
+        f"{report.settled} settled, {report.expired} expired, {report.canceled} canceled, "
+        f"{report.unresolved} still open."
+    )
+    for payment in report.false_receipts:
+        terminal.say(f"False receipt from {payment.model}. {payment.describe()}")
+
+
+def _payment_row(payment: "Payment") -> tuple[object, ...]:
+    cost = format_price(payment.amount, payment.scheme)
+    if payment.counted != payment.amount:
+        cost = f"{format_usd(payment.counted)} of {format_usd(payment.amount)}"
+    return (
+        f"{payment.created_at:%Y-%m-%d %H:%M:%S}",
+        payment.model,
+        payment.customer or "-",
+        cost,
+        f"{payment.state}{' (false receipt)' if payment.false_receipt else ''}",
+        "yes" if payment.delivered else "no",
+        payment.transaction or "-",
+    )
+
+
+def _print_json_array(found: Iterable["Payment"]) -> None:
+    from pearl_x402.records import as_json
+
+    opening = "["
+    for payment in found:
+        sys.stdout.write(f"{opening}\n{as_json(payment)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _print_csv(found: Iterable["Payment"]) -> None:
+    from pearl_x402.payment import Payment
+    from pearl_x402.records import field_names
+
+    names = [name for name in field_names(Payment) if name != "settlement"]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(names)
+    for payment in found:
+        row: dict[str, Any] = {name: getattr(payment, name) for name in names}
+        row["created_at"] = payment.created_at.isoformat()
+        for name in ("model", "customer", "nonce"):
+            text = printable(row[name] or "")
+            row[name] = f"'{text}" if _NOT_TEXT.match(text) else text
+        writer.writerow(row.values())
+
+
+def _print_spend(report: "Spend") -> None:
+    most = max((row.usd for row in report.rows), default=0) or 1
+
+    def line(label: str, total: "Total", bar: int) -> tuple[object, ...]:
+        return (label, total.calls, f"${total.usd}", f"${total.undelivered_usd}", "█" * bar)
+
+    rows = [line(row.key or "-", row, round(_BAR * row.usd / most)) for row in report.rows]
+    header = (report.by.upper(), "CALLS", "SPENT", "NOT DELIVERED", "")
+    terminal.table(header, [*rows, line("Total", report.total, 0)])
+    if unproven := report.total.unproven_usd:
+        terminal.say(f"\n${unproven} is not yet proven on the chain: run `pearl-x402 reconcile`.")
+    if saved := report.total.saved_usd:
+        terminal.say(f"\nPaying only for what was used saved ${saved}.")
+    if report.room:
+        terminal.say()
+        room = ((r.scope, r.limit, f"${r.limit_usd}", f"${r.left_usd}") for r in report.room)
+        terminal.table(("FOR", "SETTING", "LIMIT", "LEFT"), room)

@@ -1,0 +1,104 @@
+"""Commands that keep running: the proxy, the MCP server and the sandbox."""
+
+import shlex
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from pearl_x402.cli import options, terminal
+
+Port = Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")]
+Host = Annotated[str, Option(help="The address to listen on.")]
+AllowHost = Annotated[
+    list[str] | None,
+    Option(help="Another exact Host, as name:port, to answer to. May be repeated."),
+]
+Upstream = Annotated[
+    str | None, Option(metavar="URL", help="An OpenAI-compatible server to take real tokens from.")
+]
+UpstreamModel = Annotated[str | None, Option(help="The model to ask it for, if not its first.")]
+Price = Annotated[str, Option(metavar="DOLLARS", help="What a paid call costs.")]
+Misbehave = Annotated[
+    list[str] | None, Option(metavar="FAULT", help="Always fail in this way. May be repeated.")
+]
+
+
+def serve(
+    port: Port = 8402,
+    host: Host = "127.0.0.1",
+    allow_host: AllowHost = None,
+    sandbox: options.Sandbox = False,
+    wallet: options.Wallet = None,
+    config: options.Config = None,
+) -> None:
+    """Serve OpenAI's API locally, paying from your wallet."""
+    from pearl_x402.client.async_pearl import AsyncPearl
+    from pearl_x402.integrations import proxy
+
+    _stop_gracefully_on_sigterm()
+    with options.client_options(config, wallet, sandbox) as settings, suppress(KeyboardInterrupt):
+        pearl = AsyncPearl(**settings)
+        if pearl.account.wallet.exists:
+            pearl.account.wallet.unlock()  # now, while someone is there to type the password
+        token, token_file = proxy.find_token(pearl.settings.home)
+        with proxy.listen(host, port) as listener:
+            hosts = proxy.own_hosts(host, listener.getsockname()[1])
+            key = f"$(cat {shlex.quote(str(token_file))})" if token_file else "$PEARL_PROXY_TOKEN"
+            terminal.aside("Serving until Ctrl-C. Point an OpenAI client here with:")
+            terminal.aside(f"export OPENAI_BASE_URL=http://{hosts[0]}/v1")
+            terminal.aside(f'export OPENAI_API_KEY="{key}"')
+            proxy.serve(proxy.Proxy(pearl, token, hosts + (allow_host or [])), listener)
+
+
+def mcp(
+    customer: options.Customer = None,
+    sandbox: options.Sandbox = False,
+    wallet: options.Wallet = None,
+    config: options.Config = None,
+) -> None:
+    """Serve chat, quote, models, balance and spend as MCP tools, over stdio."""
+    import asyncio
+
+    from pearl_x402.client.async_pearl import AsyncPearl
+    from pearl_x402.integrations import mcp_server
+
+    with options.client_options(config, wallet, sandbox) as settings:
+        # The terminal belongs to the MCP host, so a password comes from the environment only.
+        asyncio.run(mcp_server.serve(AsyncPearl(**settings | {"password": None}), customer))
+
+
+def sandbox(
+    port: Port = 0,
+    upstream: Upstream = None,
+    upstream_model: UpstreamModel = None,
+    price: Price = "0.012",
+    misbehave: Misbehave = None,
+    as_json: options.Json = False,
+) -> None:
+    """Serve a simulated pearl.computer and chain, and print the variables that point at it."""
+    from pearl_x402.sandbox import Sandbox
+
+    _stop_gracefully_on_sigterm()
+    delay = options.SANDBOX_WORD_DELAY
+    served = Sandbox(port, upstream, price, upstream_model=upstream_model, word_delay=delay)
+    with suppress(KeyboardInterrupt), served:
+        for fault in misbehave or ():
+            served.misbehave(fault, times=None)
+        replies = "real tokens" if upstream else "simulated replies"
+        terminal.aside(f"Sandbox: {replies}, a local chain, no real money. Ctrl-C stops it.")
+        terminal.aside("Paste these into another terminal:")
+        if as_json:
+            terminal.say_json(served.env)
+        else:
+            terminal.say("\n".join(f"export {k}={shlex.quote(v)}" for k, v in served.env.items()))
+        sys.stdout.flush()
+        while True:
+            time.sleep(3600)
+
+
+def _stop_gracefully_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,0 +1,128 @@
+"""Results go to stdout and all else to stderr. Nothing printed here can drive a terminal."""
+
+import getpass
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from pearl_x402 import sizes
+from pearl_x402.errors import ConfigError, InvalidRequestError, PearlError
+from pearl_x402.text import printable
+
+_KEYBOARD = "CONIN$" if os.name == "nt" else "/dev/tty"
+_ROWS_MEASURED = 1000
+_spinner: Any = None
+
+
+def prepare() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+
+
+def say(text: str = "", end: str = "\n") -> None:
+    sys.stdout.write(printable(text) + end)
+
+
+def aside(text: str = "", end: str = "\n", *, dim: bool = False) -> None:
+    text = printable(text)
+    if dim and sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.name != "nt":
+        text = f"\x1b[2m{text}\x1b[0m"
+    print(text, end=end, file=sys.stderr, flush=True)
+
+
+def complain(error: PearlError) -> None:
+    aside(f"Error: {error}")
+
+
+def interrupted(interruption: BaseException) -> None:
+    payment = getattr(interruption, "payment", None)
+    aside(f"\nInterrupted. {payment.describe() if payment else ''}".rstrip())
+
+
+def say_json(value: object) -> None:
+    from pearl_x402.records import as_json
+
+    say(as_json(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Sized by its first rows, so that any number of them takes no more memory."""
+    cells = ([" ".join(printable(str(cell)).split()) for cell in row] for row in rows)
+    first = [list(header), *islice(cells, _ROWS_MEASURED)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, cells):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def spinning(label: str) -> Iterator[None]:
+    global _spinner
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        shown = Spinner("dots", Text(printable(label)))
+        _spinner = Live(shown, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        _spinner.start()
+    try:
+        yield
+    finally:
+        stop_spinning()
+
+
+def stop_spinning() -> None:
+    global _spinner
+    if _spinner:
+        _spinner.stop()
+        _spinner = None
+
+
+def piped_text() -> str:
+    """What is piped in, or nothing when standard input is the keyboard."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    content = sys.stdin.buffer.read(sizes.REQUEST + 1)
+    if len(content) > sizes.REQUEST:
+        raise InvalidRequestError(
+            f"The input is over the limit of {sizes.describe(sizes.REQUEST)}."
+        )
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequestError("The input is not UTF-8 text.") from None
+
+
+def confirm(question: str, otherwise: str) -> bool:
+    """Asks on the keyboard, so that piped text can never answer yes."""
+    with _keyboard(otherwise) as keyboard:
+        aside(f"{question} [y/N] ", end="")
+        return keyboard.readline().strip().lower() in ("y", "yes")
+
+
+def ask_secret(question: str, otherwise: str) -> str:
+    with _keyboard(otherwise):
+        try:
+            return getpass.getpass(f"{question}: ")
+        except EOFError:
+            raise KeyboardInterrupt from None
+
+
+@contextmanager
+def _keyboard(otherwise: str) -> Iterator[TextIO]:
+    try:
+        keyboard = open(_KEYBOARD, encoding="utf-8")  # noqa: PTH123, SIM115
+    except OSError:
+        raise ConfigError("There is no terminal to ask on.", otherwise) from None
+    with keyboard:
+        if _spinner:
+            _spinner.stop()
+        yield keyboard
+        if _spinner:
+            _spinner.start()

@@ -1,0 +1,188 @@
+"""The wallet commands. A key or mnemonic is never taken from the command line."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pearl_x402.cli import options, terminal
+from pearl_x402.errors import ConfigError, PaymentDeclinedError
+from pearl_x402.money import format_usd
+
+if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
+
+Name = Annotated[str, Argument(help="The new wallet's name.")]
+Chosen = Annotated[str | None, Argument(help="The wallet's name, if not the default one.")]
+PrivateKey = Annotated[bool, Option("--private-key", help="Print the key itself, unencrypted.")]
+Allowance = Annotated[str, Argument(help="The most that Permit2 may move; 0 revokes it.")]
+
+_ADD_YES = "Add --yes to go ahead without being asked."
+
+
+def new(
+    name: Name = "default", as_json: options.Json = False, config: options.Config = None
+) -> None:
+    """Create a wallet in an encrypted keystore."""
+    from eth_account import Account
+
+    _store(name, Account.create, as_json, config)
+
+
+def import_(
+    name: Name = "default", as_json: options.Json = False, config: options.Config = None
+) -> None:
+    """Store a private key or mnemonic, typed unseen or piped in, in an encrypted keystore."""
+    from pearl_x402.wallet import keys
+
+    def read() -> "LocalAccount":
+        secret = terminal.piped_text() or terminal.ask_secret("Key or mnemonic", "Pipe it in.")
+        if len(secret.split()) >= 12:
+            return keys.account_from_mnemonic(secret)
+        return keys.account_from_key(secret, "The input")
+
+    _store(name, read, as_json, config)
+
+
+def list_(as_json: options.Json = False, config: options.Config = None) -> None:
+    """List the wallets. None is unlocked."""
+    from pearl_x402.config.settings import KEY_VARIABLE, load_settings
+    from pearl_x402.wallet.wallet import Wallet
+
+    default = load_settings({"config": config})
+    in_variable = default.wallet_name is None and KEY_VARIABLE in default.env
+    rows = []
+    for name in ([None] if in_variable else []) + list(default.wallets):
+        settings = load_settings({"config": config}, name)
+        entry = settings.wallets.get(name or "")
+        try:
+            address = Wallet(settings, None).address()
+        except ConfigError as error:
+            terminal.complain(error)
+            address = None
+        source = str(entry.key_env or entry.keystore) if entry else KEY_VARIABLE
+        row = {"name": name, "address": address, "network": settings.network.name, "key": source}
+        rows.append(row | {"default": name == default.wallet_name})
+    if as_json:
+        terminal.say_json(rows)
+    elif not rows:
+        terminal.aside("There is no wallet yet: run `pearl-x402 wallet new`.")
+    else:
+        cells = ([("yes" if v is True else v or "-") for v in row.values()] for row in rows)
+        terminal.table(("NAME", "ADDRESS", "NETWORK", "KEY IN", "DEFAULT"), cells)
+
+
+def export(
+    name: Chosen = None,
+    private_key: PrivateKey = False,
+    yes: options.Yes = False,
+    config: options.Config = None,
+) -> None:
+    """Print a wallet's encrypted keystore, or its private key."""
+    from pearl_x402.wallet import keys
+
+    with options.open_client(config, name) as pearl:
+        wallet = pearl.account.wallet
+        if private_key:
+            _require(yes, f"Whoever sees the key can empty {wallet.address()}. Print it?")
+            terminal.say(f"0x{bytes(wallet.load_key().key).hex()}")
+        elif keystore := wallet.keystore():
+            terminal.say_json(keys.read_keystore(keystore))
+        else:
+            raise ConfigError("This wallet's key is in a variable.", "Use --private-key.")
+
+
+def balance(
+    name: Chosen = None, as_json: options.Json = False, config: options.Config = None
+) -> None:
+    """Show a wallet's USDC on the chain."""
+    with options.open_client(config, name) as pearl:
+        found = pearl.balance()
+    if as_json:
+        terminal.say_json(found)
+        return
+    terminal.say(f"{found.address} holds ${found.usd} of USDC on {found.network}.")
+    if found.allowance:
+        terminal.say(f"Permit2 may move {format_usd(found.allowance)} of it, for `upto` payments.")
+
+
+def fund(name: Chosen = None, as_json: options.Json = False, config: options.Config = None) -> None:
+    """Show where to send USDC, with a QR code."""
+    import segno
+
+    with options.open_client(config, name) as pearl:
+        address, network = pearl.account.wallet.address(), pearl.settings.network
+    if as_json:
+        terminal.say_json({"address": address, "network": network.name, "asset": network.usdc})
+        return
+    terminal.say(f"Send USDC on {network.name} (chain id {network.chain_id}) to\n\n  {address}\n")
+    segno.make_qr(address).terminal(sys.stdout, compact=True)
+    terminal.say("\nMoney sent on another network does not arrive here. Paying needs no ETH.")
+
+
+def approve(
+    dollars: Allowance,
+    yes: options.Yes = False,
+    wallet: options.Wallet = None,
+    config: options.Config = None,
+) -> None:
+    """Set the Permit2 allowance that `upto` payments draw on. Costs a little ETH."""
+    from pearl_x402.flow.terms import read_dollars
+
+    amount = format_usd(read_dollars("The allowance", dollars))
+    with options.open_client(config, wallet) as pearl:
+        owner = f"{pearl.account.wallet.address()} on {pearl.settings.network.name}"
+        _require(yes, f"Let Permit2 move up to {amount} of the USDC of {owner}?")
+        with terminal.spinning("Waiting for the transaction"):
+            transaction = pearl.approve_permit2(dollars)
+    terminal.say(f"The allowance is now {amount} (transaction {transaction}).")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "new": new,
+    "import": import_,
+    "list": list_,
+    "export": export,
+    "balance": balance,
+    "fund": fund,
+    "approve": approve,
+}
+
+
+def _store(
+    name: str, make: Callable[[], "LocalAccount"], as_json: bool, config: Path | None
+) -> None:
+    from pearl_x402.config.settings import keystore_path, load_settings
+    from pearl_x402.wallet import keys
+
+    settings = load_settings({"config": config}, wallet=False)
+    entry = settings.file.wallets.get(name)
+    if entry and entry.key_env:
+        raise ConfigError(f"{name} has its key in {entry.key_env}.", "Choose another name.")
+    path = (entry and settings.wallets[name].keystore) or keystore_path(settings.home, name)
+    if path.exists():
+        raise keys.keystore_exists(path)
+    account = make()
+    variable = entry.password_env if entry else "PEARL_WALLET_PASSWORD"
+    keys.save_keystore(path, account, settings.env.get(variable) or _new_password(variable))
+    if as_json:
+        terminal.say_json({"name": name, "address": account.address, "keystore": str(path)})
+    else:
+        terminal.say(account.address)
+    terminal.aside(f"Saved in {path}. Back up that file and its password: nothing else opens it.")
+    terminal.aside(f"Next: pearl-x402 wallet fund {name}")
+
+
+def _new_password(variable: str) -> str:
+    otherwise = f"Set {variable} to the keystore's password."
+    password = terminal.ask_secret("A password for the keystore", otherwise)
+    if not password.strip() or password != terminal.ask_secret("The same again", otherwise):
+        raise ConfigError("The password is empty, or was typed differently. Nothing was saved.")
+    return password
+
+
+def _require(yes: bool, question: str) -> None:
+    if not (yes or terminal.confirm(question, _ADD_YES)):
+        raise PaymentDeclinedError("That was not confirmed.")

@@ -1,0 +1,30 @@
+"""Results as JSON, under their Python names, for the command line and MCP."""
+
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+from pydantic_core import to_json
+
+
+@cache
+def field_names(kind: Any) -> tuple[str, ...]:
+    """A dataclass's fields, then its properties."""
+    derived = (name for name, member in vars(kind).items() if isinstance(member, property))
+    return (*(field.name for field in fields(kind)), *derived)
+
+
+def as_json(value: object, leave_out: str = "") -> str:
+    """ASCII only, so that it is safe on any terminal. Dollars are strings, to stay exact."""
+    exclude = {leave_out} if leave_out else None
+    return to_json(_plain(value), exclude=exclude, ensure_ascii=True).decode()
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    kind: Any = type(value)
+    if not hasattr(kind, "__dataclass_fields__"):
+        return value
+    members = ((name, getattr(value, name)) for name in field_names(kind))
+    return {name: v if type(v) in (str, int) or v is None else _plain(v) for name, v in members}
