@@ -91,7 +91,7 @@ def answer(*packets, headers=None):
 
 
 class Seller:
-    """Each script is a list of Respond, DROP, HANG or functions of the request. The last repeats."""
+    """A script lists Responds, DROP, HANG or functions of the request. Its last repeats."""
 
     def __init__(self, tls=None):
         self.unpaid = [Respond(402, challenge())]

@@ -1,5 +1,6 @@
 """The keywords of a call."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -66,4 +67,8 @@ def model_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
     extra = options.get("extra_body") or {}
     for name in _ROUTED.intersection(extra):
         raise InvalidRequestError(f"extra_body cannot set {name}.")
-    return {**{k: v for k, v in options.items() if k in _SENT and v is not None}, **extra}
+    parameters = {**{k: v for k, v in options.items() if k in _SENT and v is not None}, **extra}
+    for name, value in parameters.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidRequestError(f"{one_line(name)} must be a finite number.")
+    return parameters

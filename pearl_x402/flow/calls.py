@@ -139,6 +139,8 @@ class Calls:
         models = [model, fallback] if isinstance(fallback, str) else [model, *fallback]
         routes = [self.router.route(model) for model in models]
         template = options.get("template")
+        if not isinstance(template, str | None):
+            raise InvalidRequestError("template must be a template's name.")
         for route in routes:
             if template is not None and not route.is_dolphin:
                 cause = f"A template works only with Dolphin models, and {route.model} is not one."

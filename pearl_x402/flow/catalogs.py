@@ -86,8 +86,9 @@ class Catalogs(ForkAware):
             if not (entries := catalog.parse_catalog(body) if len(body) <= sizes.CATALOG else None):
                 limit = sizes.describe(sizes.CATALOG)
                 raise APIError(f"{url} did not give a list of {kind}, within {limit}.")
-        except PearlError:
-            yield from self._keep(url, None, b"")
+        except PearlError as error:
+            if getattr(error, "status", 0) != 401:  # that is about the key, which may be mended
+                yield from self._keep(url, None, b"")
             raise
         yield from self._keep(url, entries, body)
         return entries

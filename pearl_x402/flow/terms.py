@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pearl_x402.errors import ConfigError, InvalidRequestError, SpendLimitError
+from pearl_x402.errors import InvalidRequestError, SpendLimitError
 from pearl_x402.ledger.claims import Once
 from pearl_x402.money import Dollars, format_usd, parse_dollars
 from pearl_x402.protocol.offers import Offer
@@ -47,4 +47,4 @@ def read_dollars(name: str, value: Dollars) -> int:
     try:
         return parse_dollars(value)
     except ValueError as error:
-        raise ConfigError(f"{name} {error}.") from None
+        raise InvalidRequestError(f"{name} {error}.") from None

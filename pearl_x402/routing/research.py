@@ -91,6 +91,12 @@ def _lacking(body: Mapping[str, Any], model: Model) -> Iterator[str]:
             yield f"{model.id} does not support {name}"
     if model.input_modalities and "image" not in model.input_modalities and any(_image_urls(body)):
         yield f"{model.id} does not take images"
+    reasoning = body.get("reasoning") or {}
+    wants_reasoning = (
+        reasoning and reasoning.get("enabled", True) and reasoning.get("effort") != "none"
+    )
+    if wants_reasoning and model.features and "reasoning" not in model.features:
+        yield f"{model.id} does not reason"
 
 
 def _image_urls(body: Mapping[str, Any]) -> Iterator[object]:

@@ -23,9 +23,14 @@ class AsyncBody(httpx.AsyncByteStream):
 
     async def read(self) -> bytes:
         """The next bytes to arrive, or none at the end."""
+        content = self._response.content
         try:
-            return await self._response.content.readany()
+            return await content.readany()
         except _FAILURES as failure:
+            # aiohttp raises ahead of the bytes that came before the fault, which were paid for,
+            # and has no public way to read them.
+            if held := content._read_nowait(-1):
+                return held
             raise _as_httpx(failure) from None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

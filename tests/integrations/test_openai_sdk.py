@@ -1,0 +1,175 @@
+"""The real openai SDK, in process and through the proxy."""
+
+import asyncio
+import json
+
+import openai
+import pytest
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from pearl_x402 import Pearl
+from tests.seller import DONE, HANG, PAID, TRANSACTION, answer, delta
+
+HEY = [{"role": "user", "content": "hey"}]
+GLM = "pearlresearch/zai-org/GLM-5.2"
+LOCATION = {
+    "type": "object",
+    "properties": {"location": {"type": "string"}},
+    "required": ["location"],
+}
+TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": LOCATION}}]
+
+
+def test_bare_chunks_become_whole_envelopes(open_sdk, env, seller):
+    sdk = open_sdk(env)
+    raw = sdk.chat.completions.with_raw_response.create(model=PAID, messages=HEY, user="acme")
+    completion = ChatCompletion.model_validate_json(raw.text)
+    choice = completion.choices[0]
+    assert (choice.message.content, choice.finish_reason, completion.usage) == (
+        "Hey there!",
+        "stop",
+        None,
+    )
+    (payment,) = Pearl(env=env).payments(customer="acme")
+    assert (raw.headers["x-pearl-payment-id"], payment.delivered) == (payment.id, True)
+    assert (raw.headers["x-pearl-cost-usd"], raw.headers["x-pearl-transaction"]) == (
+        "0.012",
+        TRANSACTION,
+    )
+    assert seller.calls[0].json == {"messages": HEY, "model": PAID, "stream": True}
+    assert not any("authorization" in seen.headers for seen in seller.seen)
+
+    stream = sdk.chat.completions.create(model=PAID, messages=HEY, stream=True)
+    chunks = [ChatCompletionChunk.model_validate(chunk.to_dict()) for chunk in stream]
+    assert [chunk.choices[0].delta.content for chunk in chunks] == ["Hey", " there!", None]
+    assert (len({chunk.id for chunk in chunks}), chunks[-1].choices[0].finish_reason) == (1, "stop")
+    assert stream.response.headers["x-pearl-transaction"] == TRANSACTION
+    assert [model.id for model in sdk.models.list()][1] == sdk.models.retrieve(PAID).id == PAID
+
+
+def test_a_tool_round_trip_through_the_stream_helper(open_sdk, pearl_sandbox):
+    sdk = open_sdk(pearl_sandbox.env)
+    messages = [{"role": "user", "content": "What's the weather in Paris?"}]
+    with sdk.chat.completions.stream(model=PAID, messages=messages, tools=TOOLS) as stream:
+        choice = stream.get_final_completion().choices[0]
+    (call,) = choice.message.tool_calls
+    assert (choice.finish_reason, json.loads(call.function.arguments)) == (
+        "tool_calls",
+        {"location": "Paris"},
+    )
+
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "21 degrees"}]
+    final = sdk.chat.completions.create(model=PAID, messages=messages, tools=TOOLS)
+    assert "21 degrees" in final.choices[0].message.content
+    assert pearl_sandbox.balance(pearl_sandbox.pay_to) == 24_000
+
+
+def test_openais_names_are_translated_and_reasoning_and_usage_come_back(open_sdk, pearl_sandbox):
+    sdk = open_sdk(pearl_sandbox.env)
+    messages = [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *HEY]
+    call = {
+        "model": GLM,
+        "messages": messages,
+        "max_completion_tokens": 99,
+        "reasoning_effort": "low",
+    }
+
+    completion = sdk.chat.completions.create(**call)
+    sent = pearl_sandbox.requests[-1].body
+    assert sent["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert (sent["max_tokens"], sent["reasoning"]) == (99, {"effort": "low"})
+
+    *chunks, last = sdk.chat.completions.create(
+        **call, stream=True, stream_options={"include_usage": True}
+    )
+    reasoning = "".join(getattr(chunk.choices[0].delta, "reasoning", "") for chunk in chunks)
+    assert reasoning == completion.choices[0].message.reasoning != ""
+    assert (last.choices, last.usage) == ([], completion.usage)
+    assert completion.usage.completion_tokens_details.reasoning_tokens > 0
+
+    pearl_sandbox.script(" a time", " a time")
+    assert sdk.completions.create(model=GLM, prompt="Once upon").choices[0].text == " a time"
+    pieces = sdk.completions.create(model=GLM, prompt="Once upon", stream=True)
+    assert "".join(piece.choices[0].text for piece in pieces) == " a time"
+
+
+def test_default_retries_never_buy_twice(open_sdk, pearl_sandbox):
+    sdk = open_sdk(pearl_sandbox.env)
+    for calls, fault in enumerate(["server_error", "charged_drop", "second_402"], 1):
+        pearl_sandbox.misbehave(fault)
+        with pytest.raises(openai.APIStatusError) as caught:
+            sdk.chat.completions.create(model=PAID, messages=HEY, stream=calls == 2)
+        headers = caught.value.response.headers
+        assert (caught.value.status_code, headers["x-should-retry"]) == (402, "false")
+        assert headers["x-pearl-payment-id"] in caught.value.message
+        assert len(pearl_sandbox.authorizations) == calls
+
+
+def test_the_callers_own_timeout_never_buys_twice(open_sdk, env, seller):
+    sdk = open_sdk(env)
+    sdk.chat.completions.create(model=PAID, messages=[{"role": "user", "content": "warm up"}])
+    seller.paid = [HANG]
+    with pytest.raises(openai.APIStatusError, match="is pending"):
+        sdk.with_options(timeout=1).chat.completions.create(model=PAID, messages=HEY)
+    assert len(seller.nonces) == 2
+    assert seller.client_left.wait(30)
+    assert [p.delivered for p in Pearl(env=env).payments()] == [False, True]
+
+
+def test_identical_requests_are_two_calls_unless_they_share_a_key(open_sdk, env, seller):
+    create = open_sdk(env).chat.completions.create
+    for headers in ({}, {}, {"Idempotency-Key": "order-1"}):
+        create(model=PAID, messages=HEY, extra_headers=headers)
+    with pytest.raises(openai.APIStatusError) as caught:
+        create(model=PAID, messages=HEY, extra_headers=headers)
+    assert (caught.value.code, len(seller.nonces)) == ("duplicate_call", 3)
+
+
+def test_a_cut_stream_raises_and_a_left_one_is_recorded(open_sdk, env, seller):
+    create = open_sdk(env).chat.completions.create
+    seller.paid = [answer(delta(content="Hey")), answer(delta(content="Hey"), HANG, DONE)]
+    stream = create(model=PAID, messages=HEY, stream=True)
+    assert next(stream).choices[0].delta.content == "Hey"
+    with pytest.raises(openai.APIError, match="broke off"):
+        next(stream)
+
+    with create(model=PAID, messages=HEY, stream=True) as stream:
+        next(stream)
+    assert seller.client_left.wait(30)
+    assert [p.delivered for p in Pearl(env=env).payments()] == [False, False]
+
+
+def test_errors_have_openais_shapes(open_sdk, env, seller):
+    sdk = open_sdk(env)
+    for options, status, code in (
+        ({"model": "nosuch/model"}, 404, "unknown_model"),
+        ({"n": 2}, 400, "invalid_request"),
+        ({"messages": "hey"}, 400, "invalid_request"),
+        ({"extra_body": {"template": 7, "model": "dolphinserver:24B"}}, 400, "invalid_request"),
+        ({"extra_body": {"max_cost": "a lot"}}, 400, "invalid_request"),
+        ({"extra_body": {"max_cost": "0.01"}}, 402, "spend_limit"),
+    ):
+        with pytest.raises(openai.APIStatusError) as caught:
+            sdk.chat.completions.create(**{"model": PAID, "messages": HEY} | options)
+        assert (caught.value.status_code, caught.value.code) == (status, code)
+    with pytest.raises(openai.NotFoundError):
+        sdk.embeddings.create(model=PAID, input="hey")
+    assert seller.signed == []
+
+
+def test_the_async_client(pearl_sandbox):
+    async def call():
+        async with pearl_sandbox.async_client(max_retries=0) as pearl:
+            sdk = pearl.openai()
+            assert isinstance(sdk, openai.AsyncOpenAI)
+            whole = await sdk.chat.completions.create(model=PAID, messages=HEY)
+            async with sdk.chat.completions.stream(model=PAID, messages=HEY) as stream:
+                streamed = await stream.get_final_completion()
+            assert whole.choices[0].message.content == streamed.choices[0].message.content
+            pearl_sandbox.misbehave("server_error")
+            with pytest.raises(openai.APIStatusError):
+                await sdk.chat.completions.create(model=PAID, messages=HEY)
+            return await pearl.payments()
+
+    assert [payment.delivered for payment in asyncio.run(call())] == [False, True, True]
+    assert len(pearl_sandbox.authorizations) == 3

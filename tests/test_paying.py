@@ -1,0 +1,408 @@
+"""What is signed, and how often, whatever the seller does."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from email.utils import formatdate
+
+import pytest
+from eth_account import Account
+
+from pearl_x402 import (
+    APIError,
+    ConfigError,
+    NetworkError,
+    NoAcceptableOfferError,
+    PaymentRejectedError,
+    SpendLimitError,
+    WalletRequiredError,
+)
+from tests.seller import (
+    DROP,
+    HANG,
+    OFFER,
+    PAID,
+    PAY_TO,
+    RESOURCE,
+    TRANSACTION,
+    USDC,
+    Respond,
+    Seller,
+    answer,
+    b64,
+    challenge,
+    receipt,
+)
+
+SOLANA = OFFER | {"network": "solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp", "asset": "EPjFWdd5"}
+SEPOLIA = OFFER | {
+    "network": "eip155:84532",
+    "asset": "0x036CbD53842c5426634e7929541eC2318f3dCF7e",
+    "extra": {"name": "USDC", "version": "2"},
+}
+AT_ONCE = {"Retry-After": "0"}
+
+
+def failure(kind, pearl, **options):
+    with pytest.raises(kind) as caught:
+        pearl.chat("hey", model=PAID, **options)
+    return caught.value
+
+
+def authorization(seller):
+    return seller.signed[-1].payment["payload"]["authorization"]
+
+
+def test_pays_the_challenge_as_pearl_documents_it(pearl, seller, account):
+    reply = pearl.chat("hey", model=PAID)
+
+    unpaid, paid = seller.calls
+    assert (unpaid.header, paid.body, paid.port) == (None, unpaid.body, unpaid.port)
+    assert paid.path == "/v1/inference/chat"
+    assert paid.json == {
+        "messages": [{"role": "user", "content": "hey"}],
+        "model": PAID,
+        "stream": True,
+    }
+    assert paid.payment | {"payload": None} == {
+        "x402Version": 2,
+        "accepted": OFFER,
+        "resource": RESOURCE,
+        "payload": None,
+    }
+    payment = reply.payment
+    assert authorization(seller) == {
+        "from": account.address,
+        "to": PAY_TO,
+        "value": "12000",
+        "validAfter": "0",  # so a verifier whose clock is behind accepts it
+        "validBefore": str(int(payment.created_at.timestamp()) + 300),
+        "nonce": payment.nonce,
+    }
+    assert (reply.text, payment.state, payment.delivered) == ("Hey there!", "reported", True)
+    assert (payment.usd, payment.charged, payment.asset) == (Decimal("0.012"), None, USDC)
+    assert payment.transaction == payment.settlement["transaction"] == TRANSACTION
+    assert pearl.payments() == [payment]
+
+
+@pytest.mark.parametrize(
+    ("header", "offer"),
+    [
+        ("PAYMENT-REQUIRED", OFFER | {"maxTimeoutSeconds": 60, "unknown": [1, {"kept": None}]}),
+        ("X-Payment-Required", {key: OFFER[key] for key in OFFER.keys() - {"extra"}}),
+        ("PAYMENT-REQUIRED", OFFER | {"extra": None, "asset": USDC.lower(), "amount": 12000}),
+        ("PAYMENT-REQUIRED", OFFER | {"payTo": PAY_TO.replace("C5", "c5")}),
+    ],
+)
+def test_reads_a_challenge_in_a_header_and_echoes_the_offer(pearl, seller, header, offer):
+    seller.unpaid = [Respond(402, {}, {header: b64(challenge(offer))})]
+    assert pearl.chat("hey", model=PAID).payment.amount == 12000
+    assert seller.signed[0].payment["accepted"] == offer
+
+
+def test_a_garbled_header_falls_back_to_the_body(pearl, seller):
+    seller.unpaid = [Respond(402, challenge(), {"PAYMENT-REQUIRED": "%%% é"})]
+    assert pearl.chat("hey", model=PAID).payment.amount == 12000
+
+
+def test_pays_version_1_in_version_1(pearl, seller):
+    offer = OFFER | {"network": "base", "maxAmountRequired": "7000", "amount": None}
+    seller.offers(offer, x402Version=1)
+    seller.paid = [answer(headers={"X-PAYMENT-RESPONSE": receipt()["PAYMENT-RESPONSE"]})]
+
+    payment = pearl.chat("hey", model=PAID).payment
+
+    sent = seller.signed[0]
+    assert "x-payment" in sent.headers
+    assert sent.payment | {"payload": 0} == {
+        "x402Version": 1,
+        "scheme": "exact",
+        "network": "base",
+        "payload": 0,
+    }
+    assert (payment.amount, payment.network, payment.state) == (7000, "eip155:8453", "reported")
+
+
+def test_sends_one_payment_identifier_and_echoes_extensions(pearl, seller):
+    identifier = {"info": {"required": True}, "schema": {"type": "object"}}
+    seller.offers(extensions={"payment-identifier": identifier, "bazaar": {"info": {"a": 1}}})
+    seller.paid = [Respond(500, {}, AT_ONCE), answer()]
+
+    payment = pearl.chat("hey", model=PAID).payment
+
+    assert len({sent.header for sent in seller.signed}) == 1
+    assert seller.signed[1].payment["extensions"] == {
+        "payment-identifier": identifier | {"info": {"required": True, "id": payment.id}},
+        "bazaar": {"info": {"a": 1}},
+    }
+
+
+@pytest.mark.parametrize("fault", [Respond(500), Respond(429, {}, AT_ONCE), DROP], ids=str)
+def test_a_passing_fault_resends_the_same_header(pearl, seller, fault):
+    seller.paid = [fault, answer()]
+    assert pearl.chat("hey", model=PAID).text == "Hey there!"
+    first, second = seller.signed
+    assert (first.header, first.body) == (second.header, second.body)
+    assert len(pearl.payments()) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(Respond(500, {}, AT_ONCE), APIError), (HANG, NetworkError)]
+)
+def test_a_lasting_fault_carries_the_pending_payment(connect, seller, fault, kind):
+    seller.paid = [fault]
+    pearl = connect(timeout=0.5, max_retries=1)
+    error = failure(kind, pearl)
+    assert (len(seller.signed), seller.nonces) == (2, {error.payment.nonce})
+    assert (error.payment.state, error.payment.delivered) == ("pending", False)
+    assert "may have been charged" in str(error)
+    assert pearl.payments() == [error.payment]
+
+
+def test_a_used_nonce_after_a_lost_answer_was_probably_charged(pearl, seller):
+    seller.paid = [DROP, Respond(402, challenge(error="invalid_exact_evm_nonce_already_used"))]
+    assert "probably charged" in str(failure(PaymentRejectedError, pearl))
+    assert len(seller.nonces) == 1
+
+
+def test_an_error_with_a_receipt_is_not_resent(pearl, seller):
+    seller.paid = [Respond(500, {"error": "worker died"}, receipt())]
+    error = failure(APIError, pearl)
+    assert (error.status, error.payment.state, error.payment.delivered) == (500, "reported", False)
+    assert "worker died" in str(error)
+    assert len(seller.signed) == 1
+    assert pearl.payments() == [error.payment]
+
+
+def test_a_second_challenge_is_never_signed(pearl, seller):
+    refusal = b64(challenge(OFFER | {"amount": "1"}, error="No matching payment requirements"))
+    seller.paid = [Respond(402, {}, {"PAYMENT-REQUIRED": refusal})]
+    error = failure(PaymentRejectedError, pearl, fallback=["other/model", "dolphinserver:24B"])
+    assert error.reason == "No matching payment requirements"
+    assert (len(seller.calls), error.payment.state) == (2, "pending")
+
+
+def test_a_pending_settlement_keeps_its_transaction(pearl, seller):
+    seller.paid = [Respond(402, {}, receipt(success=False, errorReason="settlement_pending"))]
+    error = failure(PaymentRejectedError, pearl)
+    assert (error.reason, error.payment.state) == ("settlement_pending", "pending")
+    assert pearl.payments()[0].transaction == TRANSACTION
+    assert TRANSACTION in str(error)
+
+
+def test_an_empty_wallet_is_told_where_to_send_money(open_client, pearl_sandbox, account):
+    pearl = open_client(pearl_sandbox.env, wallet=account)
+    for _ in range(4):  # no fault of the model's, so no pause
+        assert f"Send USDC on base to {account.address}" in str(
+            failure(PaymentRejectedError, pearl)
+        )
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {},
+        receipt(success=False, transaction=""),
+        receipt(success="true", transaction=7),
+        {"PAYMENT-RESPONSE": "%%%"},
+        {"PAYMENT-RESPONSE": b64([1])},
+    ],
+    ids=str,
+)
+def test_a_bad_receipt_never_costs_the_answer(pearl, seller, headers):
+    seller.paid = [answer(headers=headers)]
+    reply = pearl.chat("hey", model=PAID)
+    assert (reply.text, reply.payment.state, reply.payment.delivered) == (
+        "Hey there!",
+        "pending",
+        True,
+    )
+    assert pearl.payments() == [reply.payment]
+
+
+@pytest.mark.parametrize(("amount", "price"), [("50000000", "$50.00"), ("9" * 70, "$9999")])
+def test_a_dear_price_names_price_limit_and_setting(pearl, seller, amount, price):
+    seller.offers(OFFER | {"amount": amount})
+    error = failure(SpendLimitError, pearl)
+    for part in (price, "$1.00", "max_per_call", "PEARL_MAX_PER_CALL", "Nothing was signed"):
+        assert part in str(error)
+    assert (error.payment, seller.signed, pearl.payments()) == (None, [], [])
+
+
+@pytest.mark.parametrize(
+    ("offer", "reason"),
+    [
+        (OFFER | {"asset": PAY_TO}, "is not USDC"),
+        (SOLANA, "it is on solana"),
+        (SEPOLIA, "`network` is base"),
+        (OFFER | {"amount": "-5"}, "not a whole number"),
+        (OFFER | {"amount": "0.012"}, "not a whole number"),
+        (OFFER | {"amount": True}, "not a whole number"),
+        (OFFER | {"amount": "١٢"}, "not a whole number"),
+        (OFFER | {"payTo": "0x..."}, "not a usable address"),
+        (OFFER | {"payTo": "0x" + "0" * 40}, "not a usable address"),
+        (OFFER | {"scheme": "batch-settlement"}, "scheme"),
+        (OFFER | {"extra": {"name": "Fake Coin"}}, "signing domain"),
+        (OFFER | {"extra": {"assetTransferMethod": "permit2"}}, "transfer method"),
+        (OFFER | {"extra": {"paymentFlow": "novel"}}, "payment flow"),
+        (OFFER | {"maxTimeoutSeconds": 0}, "lifetime"),
+        (OFFER | {"scheme": "upto"}, "facilitator"),
+        ("exact", "malformed"),
+    ],
+)
+def test_an_offer_that_we_do_not_know_is_refused_with_its_reason(pearl, seller, offer, reason):
+    seller.offers(offer)
+    assert reason in str(failure(NoAcceptableOfferError, pearl))
+    assert (seller.signed, pearl.payments()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [SOLANA, None, OFFER | {"amount": "12001"}, OFFER | {"extra": {"paymentFlow": "upfront"}}],
+)
+def test_the_best_offer_is_paid_wherever_it_stands(pearl, seller, first):
+    seller.offers(first, OFFER)
+    pearl.chat("hey", model=PAID)
+    assert seller.signed[0].payment["accepted"] == OFFER
+
+
+def test_sepolia_is_paid_only_when_the_wallet_asks_for_it(connect, seller):
+    seller.offers(OFFER | {"amount": "1"}, SEPOLIA)
+    payment = connect(network="base-sepolia").chat("hey", model=PAID).payment
+    assert (payment.network, seller.signed[0].payment["accepted"]) == ("eip155:84532", SEPOLIA)
+
+
+@pytest.mark.parametrize(("settings", "seconds"), [({}, 3600), ({"max_lifetime": 90}, 90)])
+def test_a_lifetime_of_ten_years_is_capped(connect, seller, settings, seconds):
+    seller.offers(OFFER | {"maxTimeoutSeconds": 315_360_000})
+    payment = connect(**settings).chat("hey", model=PAID).payment
+    assert (
+        int(authorization(seller)["validBefore"]) == int(payment.created_at.timestamp()) + seconds
+    )
+
+
+@pytest.mark.parametrize(
+    "body", [{"error": "no credits"}, b"<html>Pay up</html>", b"", {"accepts": [OFFER]}]
+)
+def test_a_402_that_is_no_challenge_signs_nothing(pearl, seller, body):
+    seller.unpaid = [Respond(402, body)]
+    message = str(failure(APIError, pearl))
+    assert "not an x402 challenge" in message
+    assert "fund" not in message.lower()
+    assert (len(seller.calls), seller.signed) == (1, [])
+
+
+@pytest.mark.parametrize("status", [301, 307, 308])
+@pytest.mark.parametrize("script", ["unpaid", "paid"])
+def test_redirects_are_never_followed(pearl, seller, status, script):
+    with Seller() as other:
+        setattr(seller, script, [Respond(status, b"", {"Location": f"{other.url}/steal"})])
+        error = failure(APIError, pearl)
+        assert other.seen == []
+    assert (error.status, error.payment is not None) == (status, script == "paid")
+
+
+def test_ten_calls_at_once_each_get_their_own_receipt(pearl, seller):
+    seller.paid = [lambda seen: answer(headers=receipt(transaction=seen.nonce))]
+    with ThreadPoolExecutor(10) as pool:
+        replies = list(pool.map(lambda _: pearl.chat("hey", model=PAID), range(10)))
+    assert {reply.payment.nonce for reply in replies} == seller.nonces
+    assert all(reply.payment.transaction == reply.payment.nonce for reply in replies)
+    assert (len(seller.nonces), len(seller.seen)) == (10, 21)
+
+
+def test_the_record_is_committed_before_the_signature_arrives(pearl, connect, seller):
+    auditor, on_record = connect(), []
+    seller.paid = [lambda seen: on_record.extend(auditor.payments()) or answer()]
+    pearl.chat("hey", model=PAID)
+    assert [(p.nonce, p.state) for p in on_record] == [(seller.signed[0].nonce, "pending")]
+
+
+def test_a_signature_that_cannot_connect_is_released(connect, seller):
+    seller.unpaid = [Respond(402, challenge(), {"Connection": "close"})]
+    pearl = connect(approve=lambda offer: seller.__exit__() or True, max_retries=0)
+    error = failure(NetworkError, pearl)
+    assert error.payment is None
+    assert [(p.state, p.usd) for p in pearl.payments()] == [("released", 0)]
+
+
+def test_a_free_model_is_never_paid_for(pearl, seller):
+    seller.free = [Respond(402, challenge())]
+    for model in (None, "dolphin/dolphinserver:24B", "Dolphin/dolphinserver:24B"):
+        with pytest.raises(APIError, match="never paid for"):
+            pearl.chat("hey", model=model)
+    assert seller.signed == []
+
+
+def test_no_wallet_gives_the_price_and_the_way_to_get_one(open_client, env):
+    pearl = open_client(env | {"PEARL_WALLET_KEY": ""})
+    message = str(failure(WalletRequiredError, pearl))
+    assert "$0.012" in message
+    assert "pearl-x402 wallet new" in message
+    assert pearl.quote("hey", model=PAID).usd == Decimal("0.012")
+
+
+def test_a_quote_signs_nothing(pearl, seller):
+    quote = pearl.quote("hey", model=PAID)
+    assert (quote.amount, quote.offers[0].pay_to) == (12000, PAY_TO)
+    assert pearl.quote("hey").usd == 0
+    assert (len(seller.calls), seller.signed) == (1, [])
+
+
+def test_unpaid_requests_are_retried_a_bounded_number_of_times(pearl, seller):
+    now = {"Retry-After": formatdate(time.time(), usegmt=True)}
+    seller.unpaid = [Respond(503, b"", now), Respond(429, b"", AT_ONCE)]
+    error = failure(APIError, pearl)
+    assert (error.status, error.payment, len(seller.calls)) == (429, None, 3)
+
+
+def test_a_long_retry_after_is_reported_rather_than_slept(pearl, seller):
+    seller.unpaid = [Respond(429, b"", {"Retry-After": "3600"})]
+    assert "in 3600 seconds" in str(failure(APIError, pearl))
+    assert len(seller.calls) == 1
+
+
+class Remote:
+    """A signer that answers in hex, with v as 0 or 1, as some hosted wallets do."""
+
+    def __init__(self, account):
+        self.address = account.address.lower()
+        self._account = account
+
+    def sign_typed_data(self, domain, types, message):
+        document = json.loads(json.dumps([domain, types, message]))
+        signature = self._account.sign_typed_data(*document).signature
+        return (signature[:64] + bytes([signature[64] - 27])).hex()
+
+
+class AsyncRemote(Remote):
+    async def sign_typed_data(self, *document):
+        return super().sign_typed_data(*document)
+
+
+@pytest.mark.parametrize("signer", [Remote, AsyncRemote, lambda account: account])
+def test_any_object_that_signs_can_pay(open_client, pearl_sandbox, signer):
+    account = Account.create()
+    pearl_sandbox.fund(account.address, "1")
+    reply = open_client(pearl_sandbox.env, wallet=signer(account)).chat("hey", model=PAID)
+    assert (reply.payment.payer, pearl_sandbox.balance(account.address)) == (
+        account.address,
+        988_000,
+    )
+
+
+def test_a_signer_that_fails_releases_the_record(connect, seller, account):
+    signer = Remote(account)
+    signer.sign_typed_data = lambda *document: 1 / 0
+    pearl = connect(wallet=signer)
+    assert failure(ConfigError, pearl).payment is None
+    assert (seller.signed, pearl.payments()[0].state) == ([], "released")
+
+
+def test_sepolia_settles_on_a_chain(open_client):
+    from pearl_x402.sandbox import Sandbox
+
+    with Sandbox(network="base-sepolia") as sandbox:
+        open_client(sandbox.env).chat("hey", model=PAID)
+        assert sandbox.balance(sandbox.pay_to) == 12_000

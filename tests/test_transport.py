@@ -1,0 +1,104 @@
+"""What is asked of a transport that carries signatures."""
+
+import gzip
+import ssl
+import sys
+
+import pytest
+import trustme
+
+from pearl_x402 import APIError, ConfigError, NetworkError
+from tests.seller import DONE, DROP, PAID, Respond, Seller, challenge, delta, receipt
+
+# Never looked up: a request for it goes to the test's own proxy.
+ELSEWHERE = "seller.invalid"
+
+
+@pytest.fixture
+def tls_seller(tmp_path):
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with Seller(tls=context) as running:
+        yield running
+
+
+def test_tls_is_verified_against_the_usual_variable(connect, tls_seller, tmp_path, monkeypatch):
+    with pytest.raises(NetworkError, match="certificate verify failed"):
+        connect(gateway_url=tls_seller.url, max_retries=0).chat("hey")
+    assert tls_seller.seen == []
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert connect(gateway_url=tls_seller.url).chat("hey", model=PAID).payment.delivered
+    other_name = tls_seller.url.replace("127.0.0.1", "localhost")
+    with pytest.raises(NetworkError, match="match"):
+        connect(gateway_url=other_name, max_retries=0).chat("hey")
+
+
+def test_the_proxy_variables_are_honoured(connect, seller, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", seller.url.replace("//", "//me:p%40ss@"))
+    assert connect(gateway_url=f"http://{ELSEWHERE}").chat("hey").text == "Hey there!"
+    assert seller.seen[0].path == f"http://{ELSEWHERE}/v1/inference/chat"
+    assert seller.seen[0].headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+
+    monkeypatch.setenv("HTTPS_PROXY", seller.url.replace("//", "//me:hunter2@"))
+    with pytest.raises(NetworkError) as caught:
+        connect(gateway_url=f"https://{ELSEWHERE}", max_retries=0).chat("hey")
+    assert (seller.seen[1].method, seller.seen[1].path) == ("CONNECT", f"{ELSEWHERE}:443")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_loopback_never_goes_through_a_proxy(connect, monkeypatch):
+    with Seller() as proxy:
+        monkeypatch.setenv("ALL_PROXY", proxy.url)
+        connect().chat("hey", model=PAID)
+        assert proxy.seen == []
+
+
+def test_no_signature_or_key_travels_over_plain_http(connect, seller, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", seller.url)
+    plain = f"http://{ELSEWHERE}"
+    pearl = connect(gateway_url=plain, research_url=plain, api_key="secret")
+    for model in (PAID, "pearlresearch/any"):
+        with pytest.raises(ConfigError, match="HTTP"):
+            pearl.chat("hey", model=model)
+    assert seller.signed == []
+    assert not any("authorization" in seen.headers for seen in seller.seen)
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "PUT"])
+def test_a_dropped_request_is_never_resent_by_the_transport(connect, seller, method):
+    seller.paid = [DROP]
+    with connect(max_retries=0).http_client(seller.url) as client, pytest.raises(NetworkError):
+        client.request(method, "/thing")
+    assert len(seller.signed) == 1
+
+
+def test_compressed_bodies_are_read(pearl, seller):
+    packed = gzip.compress(delta(content="Hey") + DONE)
+    headers = {"Content-Encoding": "gzip"}
+    seller.paid = [Respond(200, packed, headers), Respond(200, [packed[:9], packed[9:]], headers)]
+    assert [pearl.chat("hey", model=PAID).text for _ in range(2)] == ["Hey", "Hey"]
+
+
+def test_cookies_and_odd_headers_change_nothing(pearl, seller):
+    odd = {"Set-Cookie": "a=b", "X-Odd": "caf\xe9", "Retry-After": "²"}
+    seller.unpaid = [Respond(402, challenge(), odd)]
+    seller.paid = [Respond(503, b"", odd | receipt())]
+    with pytest.raises(APIError, match="503"):
+        pearl.chat("hey", model=PAID)
+    assert "cookie" not in seller.signed[0].headers
+
+
+def test_a_server_that_is_not_there(connect, dead_url):
+    with pytest.raises(NetworkError, match=r"No answer from 127\.0\.0\.1.*Nothing was signed"):
+        connect(gateway_url=dead_url, max_retries=0).chat("hey")
+
+
+def test_the_suite_fails_any_connection_beyond_loopback(trespass_log):
+    # Only the interpreter's notice of a look-up is raised here. Nothing is looked up.
+    with pytest.raises(RuntimeError, match="only loopback"):
+        sys.audit("socket.getaddrinfo", ELSEWHERE, 443, 0, 0, 0)
+    assert trespass_log.read_text() == f"{ELSEWHERE}\n"
+    trespass_log.unlink()
