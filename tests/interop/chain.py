@@ -14,10 +14,9 @@ CHAIN_ID = 8453
 NETWORK = f"eip155:{CHAIN_ID}"
 USDC = "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913"
 PERMIT2 = "0x000000000022D473030F116dDEE9F6B43aC78BA3"
-STAND_INS = {
-    "upto_proxy.vy": "0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002",
-    "multicall.vy": "0xcA11bde05977b3631167028862bE2a173976CA11",
-}
+UPTO_PROXY = "0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002"
+MULTICALL = "0xcA11bde05977b3631167028862bE2a173976CA11"
+STAND_INS = {"upto_proxy.vy": UPTO_PROXY, "multicall.vy": MULTICALL}
 INVALIDATE_ABI = {
     "type": "function",
     "name": "invalidateUnorderedNonces",
@@ -59,11 +58,11 @@ class Chain:
         unlinked = packages.usdc_artifact("FiatTokenV2_2")["deployedBytecode"]
         self._rpc("anvil_setCode", USDC, re.sub(r"__\$\w{34}\$__", library[2:], unlinked))
         token, admin = self.usdc.functions, self.admin
-        self._transact(token.initialize("USD Coin", "USDC", "USD", 6, admin, admin, admin, admin))
-        self._transact(token.initializeV2("USD Coin"))
-        self._transact(token.initializeV2_1(admin))
-        self._transact(token.initializeV2_2([], "USDC"))
-        self._transact(token.configureMinter(admin, 2**128))
+        self.transact(token.initialize("USD Coin", "USDC", "USD", 6, admin, admin, admin, admin))
+        self.transact(token.initializeV2("USD Coin"))
+        self.transact(token.initializeV2_1(admin))
+        self.transact(token.initializeV2_2([], "USDC"))
+        self.transact(token.configureMinter(admin, 2**128))
 
     @contextmanager
     def rolled_back(self, keep_nonce_of):
@@ -80,8 +79,11 @@ class Chain:
 
     # Acting
 
+    def transact(self, call):
+        self._mined(call.transact({"from": self.admin}))
+
     def mint(self, address, units):
-        self._transact(self.usdc.functions.mint(address, units))
+        self.transact(self.usdc.functions.mint(address, units))
 
     def give_gas(self, address):
         self._rpc("anvil_setBalance", address, hex(10**18))
@@ -102,7 +104,7 @@ class Chain:
             {"authorizer": wallet.address, "nonce": nonce},
         )
         cancel = self.usdc.get_function_by_signature("cancelAuthorization(address,bytes32,bytes)")
-        self._transact(cancel(wallet.address, nonce, signed.signature))
+        self.transact(cancel(wallet.address, nonce, signed.signature))
 
     def finalize(self):
         """Mine until `finalized` covers all that has happened: it trails by two epochs."""
@@ -121,9 +123,9 @@ class Chain:
         return self.usdc.functions.allowance(address, PERMIT2).call()
 
     def transfers(self, payer):
-        """Every USDC transfer out of a wallet, as {transaction: (payee, units)}."""
+        """Every USDC transfer out of a wallet, as (transaction, payee, units)."""
         events = self.usdc.events.Transfer.get_logs({"from": payer}, from_block=0)
-        return {e.transactionHash.to_0x_hex(): (e.args.to, e.args.value) for e in events}
+        return [(e.transactionHash.to_0x_hex(), e.args.to, e.args.value) for e in events]
 
     # Plumbing
 
@@ -133,9 +135,6 @@ class Chain:
     def _deploy(self, bytecode):
         sent = self.web3.eth.send_transaction({"from": self.admin, "data": bytecode})
         return self._mined(sent)["contractAddress"]
-
-    def _transact(self, call):
-        self._mined(call.transact({"from": self.admin}))
 
     def _transact_as(self, wallet, call):
         self.give_gas(wallet.address)

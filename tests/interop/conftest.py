@@ -7,6 +7,7 @@ import pytest
 from eth_account import Account
 
 from tests.interop import packages, shop
+from tests.interop.buyer import FUNDS, Buyer
 from tests.interop.chain import NETWORK, start_chain
 from tests.interop.facilitator import facilitator_app
 from tests.interop.fastapi_seller import seller_app
@@ -65,3 +66,16 @@ def seller_url(request):
 def chain(anvil):
     with anvil.rolled_back(keep_nonce_of=FACILITATOR.address):
         yield anvil
+
+
+@pytest.fixture
+def broke_buyer(chain, seller_url, account, home):
+    with Buyer(chain, seller_url, account, home) as buyer:
+        yield buyer
+
+
+@pytest.fixture
+def buyer(broke_buyer, chain):
+    """A buyer with a dollar of USDC and no ETH."""
+    chain.mint(broke_buyer.address, FUNDS)
+    return broke_buyer

@@ -51,11 +51,3 @@ def _announced_url(process, log):
             return f"http://{announcement[1]}"
         time.sleep(0.05)
     raise RuntimeError(f"{process.args[0]} did not start:\n{log.read_text()}")
-
-
-@contextmanager
-def dead_url():
-    """A URL that refuses connections: its port is reserved, and nothing listens."""
-    with socket.socket() as reserved:
-        reserved.bind((LOOPBACK, 0))
-        yield url_of(reserved)

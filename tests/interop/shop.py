@@ -47,6 +47,7 @@ STALLS = {
     "upto-level": _stall(_offer("exact", CEILING), _UPTO),
     "upto-dearer": _stall(_offer("upto", PRICE + 1), _EXACT),
     "sponsored": _stall(_EXACT, _UPTO, extension="sponsoring"),
+    "sponsored-only": _stall(_UPTO, extension="sponsoring"),
     "misleading": _stall(_EXACT, _MISLEADING, extension="sponsoring"),
 }
 CHAT_PATHS = ["v1/inference/chat", "chat/completions"]
