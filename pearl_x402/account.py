@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from contextlib import suppress
@@ -29,6 +30,7 @@ _FUNDING_SECONDS = 3
 _RPC_REST_SECONDS = 30  # after a failure, so that a dead endpoint does not delay every call
 _FREEING_SECONDS = 8
 _FREEING_REST_SECONDS = 5
+_log = logging.getLogger("pearl_x402")
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +123,14 @@ class Account(ForkAware):
         wallet = (self.settings.network.id, self.wallet.address())
         chain = self.chain()
         permits = self.ledger.read(lambda tx: live_permit_nonces(tx, *wallet))
-        if units and permits and max(permits) >= chain.permit_state(wallet[1])[0]:
-            raise InvalidRequestError(
-                "A payment in flight carries a permit that could overwrite the new allowance.",
-                "Try again when it has been used or has expired, usually within five minutes.",
+        if permits and max(permits) >= chain.permit_state(wallet[1])[0]:
+            hazard = (
+                "A payment in flight has a permit that could replace the allowance by its ceiling."
             )
+            advice = "Try again when it has been used or has expired, usually within five minutes."
+            if units:
+                raise InvalidRequestError(hazard, advice)
+            _log.warning("%s %s", hazard, advice)  # revoking is never refused
         signer = self.wallet.unlock()
         if not hasattr(signer, "sign_transaction"):
             raise ConfigError("Setting an allowance needs a wallet that has sign_transaction.")

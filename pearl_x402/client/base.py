@@ -5,8 +5,9 @@ from typing import Unpack
 from pearl_x402.account import Account
 from pearl_x402.config.settings import Options, load_settings
 from pearl_x402.errors import ConfigError
+from pearl_x402.flow.admission import Approve
 from pearl_x402.flow.calls import Calls
-from pearl_x402.flow.checkout import Approve, Checkout
+from pearl_x402.flow.checkout import Checkout
 from pearl_x402.wallet.wallet import Signer
 
 DEFAULT_MAX_STEPS = 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -11,10 +11,11 @@ from pydantic_core import to_json
 from pearl_x402.client.streams import AsyncStream, Stream
 from pearl_x402.errors import InvalidRequestError, PearlError
 from pearl_x402.flow.answer import Answer
-from pearl_x402.flow.calls import Calls
+from pearl_x402.flow.calls import Calls, Question
 from pearl_x402.flow.steps import Flow
 from pearl_x402.integrations import openai_replies as replies
-from pearl_x402.integrations.openai_requests import guard_retries, read_question
+from pearl_x402.integrations.openai_requests import read_question
+from pearl_x402.integrations.openai_retries import RetryGuard
 from pearl_x402.protocol.encoding import json_object
 from pearl_x402.text import one_line
 
@@ -40,7 +41,7 @@ class Incoming:
 class Outgoing:
     status: int
     headers: dict[str, str]
-    body: bytes | Relay = field(default=b"")
+    body: bytes | Relay
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,10 +80,10 @@ class Relay:
 
 
 class OpenAIApi:
-    def __init__(self, calls: Calls, retry_secret: bytes | None = None) -> None:
-        """`retry_secret` is for callers across a socket, who can time out and try again."""
+    def __init__(self, calls: Calls, guard: RetryGuard | None = None) -> None:
+        """`guard` is for callers across a socket, who can time out and try again."""
         self._calls = calls
-        self._retry_secret = retry_secret
+        self._guard = guard
 
     def respond(self, incoming: Incoming) -> Flow[Outgoing]:
         path = incoming.path.rstrip("/")
@@ -103,8 +104,13 @@ class OpenAIApi:
         question = read_question(self._calls, request, incoming.headers, raw=raw)
         if incoming.timeout:
             question = replace(question, timeout=incoming.timeout)
-        if self._retry_secret:
-            question = guard_retries(question, incoming.body, incoming.headers, self._retry_secret)
+        if self._guard is None or question.terms.once:
+            return (yield from self._answer(question, request, raw=raw))
+        with self._guard.watching(incoming.body, incoming.headers) as once:
+            guarded = replace(question, terms=replace(question.terms, once=once))
+            return (yield from self._answer(guarded, request, raw=raw))
+
+    def _answer(self, question: Question, request: dict[str, Any], *, raw: bool) -> Flow[Outgoing]:
         if not question.streamed:
             reply = yield from self._calls.ask(question)
             body = replies.Envelope(reply.model, raw=raw).whole(reply)

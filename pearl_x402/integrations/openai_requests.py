@@ -1,20 +1,14 @@
 """Reads an OpenAI request as a question, in the terms that its provider documents."""
 
-import hashlib
-import hmac
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from pearl_x402.errors import InvalidRequestError
 from pearl_x402.flow.calls import Calls, Question
-from pearl_x402.ledger.claims import Once
 from pearl_x402.routing.providers import GATEWAY, RESEARCH
 
 _OURS = ("model", "template", "fallback", "max_cost")
 _NOT_FORWARDED = ("stream", "stream_options", "store", "metadata", "n", "safety_identifier")
-_SDK_TIMEOUT = 600
-_SDK_LONGEST_BACKOFF = 60
 
 
 def read_question(
@@ -45,29 +39,6 @@ def read_question(
     return question
 
 
-def guard_retries(
-    question: Question, body: bytes, headers: Mapping[str, str], secret: bytes
-) -> Question:
-    """An SDK that timed out sends the same body again, and says that it is a retry.
-
-    A retry clashes with any recent payment for that body. A first attempt clashes only with
-    its own retry having overtaken it, so that two deliberate calls are still two.
-    """
-    if question.terms.once:
-        return question
-    # Keyed, so that the ledger cannot be used to confirm a guess at a prompt.
-    digest = hmac.new(secret, body, hashlib.sha256).hexdigest()
-    first, retry = f"first {digest}", f"retry {digest}"
-    if retries := _number(headers.get("x-stainless-retry-count")):
-        timeout = _number(headers.get("x-stainless-read-timeout")) or _SDK_TIMEOUT
-        once = Once(
-            retry, (first, retry), retries * (max(timeout, _SDK_TIMEOUT) + _SDK_LONGEST_BACKOFF)
-        )
-    else:
-        once = Once(first, (retry,), 0)
-    return replace(question, terms=replace(question.terms, once=once))
-
-
 def _plain_message(message: Any) -> Any:
     if not isinstance(message, dict):
         return message
@@ -89,8 +60,3 @@ def _translate_effort(question: Question) -> None:
     pearl = any(route.provider.name in (GATEWAY, RESEARCH) for route in question.routes)
     if pearl and "reasoning_effort" in body:
         body.setdefault("reasoning", {"effort": body.pop("reasoning_effort")})
-
-
-def _number(header: str | None) -> float:
-    whole = (header or "").partition(".")[0]
-    return int(whole) if whole.isdecimal() and len(whole) < 7 else 0

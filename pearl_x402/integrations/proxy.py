@@ -15,6 +15,7 @@ from pearl_x402.config.values import header_secret
 from pearl_x402.errors import ConfigError, missing_extra
 from pearl_x402.files import private_draft, read_settings_file
 from pearl_x402.integrations.openai_api import Incoming, OpenAIApi, Outgoing, Relay, refusal
+from pearl_x402.integrations.openai_retries import RetryGuard
 
 try:
     import uvicorn
@@ -39,7 +40,7 @@ class Proxy:
         self._token = token.encode()
         self._hosts = {host.lower() for host in hosts}
         self._origins = {f"{scheme}://{h}" for h in self._hosts for scheme in ("http", "https")}
-        self._api = OpenAIApi(pearl.calls, retry_secret=self._token)
+        self._api = OpenAIApi(pearl.calls, RetryGuard(self._token))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

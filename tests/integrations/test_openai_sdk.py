@@ -64,6 +64,7 @@ def test_a_tool_round_trip_through_the_stream_helper(open_sdk, pearl_sandbox):
     assert pearl_sandbox.balance(pearl_sandbox.pay_to) == 24_000
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the SDK's view of raw prompts
 def test_openais_names_are_translated_and_reasoning_and_usage_come_back(open_sdk, pearl_sandbox):
     sdk = open_sdk(pearl_sandbox.env)
     messages = [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *HEY]

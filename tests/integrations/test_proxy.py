@@ -5,11 +5,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import openai
 import pytest
 
 from pearl_x402 import Pearl
 from tests.integrations.conftest import TOKEN, running_proxy
-from tests.seller import DONE, PAID, answer, delta
+from tests.seller import DONE, HANG, PAID, answer, delta
 
 CALL = {"model": PAID, "messages": [{"role": "user", "content": "hey"}]}
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -61,6 +62,17 @@ def test_a_retry_is_refused_even_by_a_restarted_proxy(env, seller):
         never_paid = post(proxy, retry, json=CALL | {"seed": 1})
     assert again.headers["x-pearl-payment-id"] == first.headers["x-pearl-payment-id"]
     assert (again.status_code, never_paid.status_code, len(seller.nonces)) == (402, 200, 2)
+
+
+def test_an_unannounced_retry_after_a_timeout_is_refused(proxy, seller):
+    post(proxy, json=CALL | {"seed": 1})  # so that the timeout is not spent on start-up
+    seller.paid = [HANG, answer()]
+    with openai.OpenAI(base_url=proxy.url, api_key=TOKEN, max_retries=0, timeout=2) as sdk:
+        with pytest.raises(openai.APITimeoutError):
+            sdk.chat.completions.create(**CALL)
+        with pytest.raises(openai.APIStatusError, match="duplicate_call"):
+            sdk.chat.completions.create(**CALL)
+    assert len(seller.nonces) == 2
 
 
 def test_the_token_is_made_once_and_kept_private(env, home):
