@@ -9,6 +9,8 @@ from pathlib import Path
 from pearl_x402 import sizes
 from pearl_x402.errors import ConfigError
 
+SANDBOX_MARK = "this-is-a-sandbox"  # a file in each home that a sandbox will delete
+
 
 @contextmanager
 def private_draft(path: Path, *, replace: bool = False) -> Iterator[Path]:

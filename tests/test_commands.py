@@ -180,17 +180,24 @@ def test_a_throttled_balance_is_unknown_and_paying_still_works(pearl_sandbox):
 
 
 @pytest.fixture
-def keyless(pearl_sandbox):
-    return pearl_sandbox.env | {"PEARL_WALLET_KEY": "", "PEARL_WALLET_PASSWORD": "open sesame"}
+def keyless(pearl_sandbox, home):
+    own = {"PEARL_HOME": str(home), "PEARL_WALLET_PASSWORD": "open sesame"}
+    return pearl_sandbox.env | own | {"PEARL_WALLET_KEY": ""}
 
 
-def test_a_new_wallet_is_funded_and_pays(keyless, pearl_sandbox):
+def test_nobody_is_invited_to_send_real_money_to_the_sandbox(pearl_sandbox):
+    result = run_command(pearl_sandbox.env, "wallet", "fund")
+    assert result.stdout == f"{pearl_sandbox.address}\n"
+    assert "Never send them real money" in result.stderr
+
+
+def test_a_new_wallet_is_funded_and_pays(keyless, pearl_sandbox, home):
     with ThreadPoolExecutor(2) as pool:
         racing = list(pool.map(lambda _: run_command(keyless, "wallet", "new"), range(2)))
     assert sorted(result.returncode for result in racing) == [0, 2]
     address = "".join(result.stdout for result in racing).strip()
     assert "exists already" in run_command(keyless, "wallet", "new").stderr
-    (keystore,) = (pearl_sandbox.home / "keystores").iterdir()
+    (keystore,) = (home / "keystores").iterdir()
     assert os.name != "posix" or keystore.stat().st_mode & 0o777 == 0o600
 
     locked = keyless | {"PEARL_WALLET_PASSWORD": ""}

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from pearl_x402.cli import options, terminal
 from pearl_x402.errors import ConfigError, PaymentDeclinedError
+from pearl_x402.files import SANDBOX_MARK
 from pearl_x402.money import format_usd
 
 if TYPE_CHECKING:
@@ -114,6 +115,9 @@ def fund(name: Chosen = None, as_json: options.Json = False, config: options.Con
 
     with options.open_client(config, name) as pearl:
         address, network = pearl.account.wallet.address(), pearl.settings.network
+    if _warn_of_sandbox(pearl.settings.home) and not as_json:
+        terminal.say(address)
+        return
     if as_json:
         terminal.say_json({"address": address, "network": network.name, "asset": network.usdc})
         return
@@ -171,8 +175,18 @@ def _store(
         terminal.say_json({"name": name, "address": account.address, "keystore": str(path)})
     else:
         terminal.say(account.address)
-    terminal.aside(f"Saved in {path}. Back up that file and its password: nothing else opens it.")
-    terminal.aside(f"Next: pearl-x402 wallet fund {name}")
+    if not _warn_of_sandbox(settings.home):
+        terminal.aside(f"Saved in {path}. Back up that file and its password.")
+        terminal.aside(f"Next: pearl-x402 wallet fund {name}")
+
+
+def _warn_of_sandbox(home: Path) -> bool:
+    if in_sandbox := (home / SANDBOX_MARK).exists():
+        terminal.aside(
+            "This shell points at a sandbox, whose wallets are deleted when it stops. "
+            "Never send them real money. For a real wallet, open a new shell."
+        )
+    return in_sandbox
 
 
 def _new_password(variable: str) -> str:

@@ -11,6 +11,7 @@ from eth_utils.address import to_checksum_address
 from starlette.routing import Mount, Route, Router
 
 from pearl_x402.errors import ConfigError
+from pearl_x402.files import SANDBOX_MARK
 from pearl_x402.sandbox.chain import Reverted
 from pearl_x402.sandbox.faults import Fault, FaultQueue, Mishap
 from pearl_x402.sandbox.gateway import Gateway
@@ -220,6 +221,7 @@ class Sandbox:
         home = Path(mkdtemp(prefix="home-", dir=scratch)).resolve()
         settings = "" if self._network == "base" else f'network = "{self._network}"\n'
         (home / "wallets.toml").write_text(settings, "utf-8")
+        (home / SANDBOX_MARK).touch()
         usdc = Usdc(NETWORKS[self._network])
         usdc.mint(self.address, self._funds)
         faults = FaultQueue()

@@ -70,7 +70,7 @@ def test_an_unannounced_retry_after_a_timeout_is_refused(proxy, seller):
     with openai.OpenAI(base_url=proxy.url, api_key=TOKEN, max_retries=0, timeout=2) as sdk:
         with pytest.raises(openai.APITimeoutError):
             sdk.chat.completions.create(**CALL)
-        with pytest.raises(openai.APIStatusError, match="duplicate_call"):
+        with pytest.raises(openai.APIStatusError, match="not bought again"):
             sdk.chat.completions.create(**CALL)
     assert len(seller.nonces) == 2
 
