@@ -38,6 +38,7 @@ def serve(
     """Serve OpenAI's API locally, paying from your wallet."""
     from pearl_x402.client.async_pearl import AsyncPearl
     from pearl_x402.integrations import proxy
+    from pearl_x402.sockets import listen
 
     _stop_gracefully_on_sigterm()
     with options.client_options(config, wallet, sandbox) as settings, suppress(KeyboardInterrupt):
@@ -45,7 +46,7 @@ def serve(
         if pearl.account.wallet.exists:
             pearl.account.wallet.unlock()  # now, while someone is there to type the password
         token, token_file = proxy.find_token(pearl.settings.home)
-        with proxy.listen(host, port) as listener:
+        with listen(host, port) as listener:
             hosts = proxy.own_hosts(host, listener.getsockname()[1])
             key = f"$(cat {shlex.quote(str(token_file))})" if token_file else "$PEARL_PROXY_TOKEN"
             terminal.aside("Serving until Ctrl-C. Point an OpenAI client here with:")

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pearl_x402.config.values import (
-    NAME,
     Address,
     HeaderSecret,
     KnownNetwork,
+    Name,
     RpcUrl,
     Seconds,
     ServiceUrl,
@@ -22,8 +22,6 @@ from pearl_x402.config.values import (
 from pearl_x402.errors import ConfigError
 from pearl_x402.files import read_settings_file
 from pearl_x402.text import did_you_mean, one_line
-
-Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
 
 
 class Table(BaseModel):
@@ -138,4 +136,8 @@ def _syntax_advice(text: str, error: str) -> str:
         return "That amount has a comma, which is ambiguous: write 0.25 or 1000."
     if "\\" in line:
         return "Put a path that has backslashes in single quotes."
-    return 'Text, and amounts with a dollar sign, go in straight quotes: "$0.25".'
+    if odd := re.search(r"[^\t -~]", line.removesuffix("\r").partition("#")[0]):
+        return f"The line has U+{ord(odd[0]):04X}, perhaps from pasting: type it again."
+    if "=" in line:
+        return 'Text, and amounts with a dollar sign, go in quotes: "$0.25".'
+    return "A line is a [table], a setting = value, or a # comment."

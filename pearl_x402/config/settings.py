@@ -17,7 +17,7 @@ from pearl_x402.config.schema import (
     read_file,
     validate,
 )
-from pearl_x402.config.values import NAME, PRIVATE_KEY
+from pearl_x402.config.values import PRIVATE_KEY, plain_name
 from pearl_x402.errors import ConfigError
 from pearl_x402.money import UNITS_PER_DOLLAR, Dollars
 from pearl_x402.networks import BASE, Network
@@ -108,9 +108,10 @@ def load_settings(options: Options, wallet: object = None) -> Settings:
 
 
 def keystore_path(home: Path, name: str) -> Path:
-    if not NAME.fullmatch(name) or PRIVATE_KEY.fullmatch(name):
-        raise ConfigError("A wallet's name is up to 63 letters, digits, dots, dashes, underscores.")
-    return home / "keystores" / f"{name}.json"
+    try:
+        return home / "keystores" / f"{plain_name(name)}.json"
+    except ValueError as error:
+        raise ConfigError(f"The wallet {error}.") from None
 
 
 def _default_home() -> str:

@@ -12,7 +12,6 @@ from pearl_x402.money import parse_dollars
 from pearl_x402.networks import NETWORKS, Network
 
 PRIVATE_KEY = re.compile(r"(?:0[xX])?([0-9a-fA-F]{64})")
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
 def is_loopback(host: str) -> bool:
@@ -52,6 +51,13 @@ def header_secret(text: str) -> str:
     return secret
 
 
+def plain_name(text: str) -> str:
+    """Safe as a file's name, and too short to be a key."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
+        raise ValueError("must be a name of up to 63 ASCII letters, digits, dots, - and _")
+    return text
+
+
 def _address(text: str) -> str:
     digits = text.strip().removeprefix("0x").removeprefix("0X")
     address = f"0x{digits}"
@@ -78,6 +84,7 @@ def _variable(text: str) -> str:
 
 Units = Annotated[int, PlainValidator(parse_dollars)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86_400)]
+Name = Annotated[str, AfterValidator(plain_name)]
 Address = Annotated[str, AfterValidator(_address)]
 KnownNetwork = Annotated[Network, PlainValidator(_network)]
 RpcUrl = Annotated[str, AfterValidator(http_url)]

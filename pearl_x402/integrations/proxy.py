@@ -100,19 +100,6 @@ class Proxy:
         await send({"type": "lifespan.shutdown.complete"})
 
 
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, OverflowError) as error:
-        raise ConfigError(
-            f"Cannot listen on port {port}: {error}.", "Try another --port."
-        ) from None
-    # asyncio leaves Nagle's delay on for a socket made this way, and connections inherit this.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def own_hosts(host: str, port: int) -> list[str]:
     """The one that it listens on comes first."""
     names = (f"[{host}]" if ":" in host else host, "127.0.0.1", "localhost", "[::1]")

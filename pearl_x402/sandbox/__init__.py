@@ -3,16 +3,14 @@
 It shares no protocol code with the client, so that it can catch the client's mistakes.
 """
 
-from pearl_x402.errors import ConfigError
+from pearl_x402.errors import missing_extra
 
 try:
     from pearl_x402.sandbox.faults import Fault
     from pearl_x402.sandbox.journal import SeenRequest
     from pearl_x402.sandbox.replies import ScriptedReply
     from pearl_x402.sandbox.sandbox import Sandbox
-except ModuleNotFoundError as error:
-    raise ConfigError(
-        f"The sandbox needs the module {error.name}. Run: pip install 'pearl-x402[sandbox]'"
-    ) from error
+except ImportError:
+    raise missing_extra("The sandbox", "sandbox") from None
 
 __all__ = ["Fault", "Sandbox", "ScriptedReply", "SeenRequest"]

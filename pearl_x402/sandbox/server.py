@@ -1,7 +1,6 @@
 """uvicorn on loopback, in a background thread."""
 
 import asyncio
-import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -10,8 +9,8 @@ from functools import partial
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pearl_x402.errors import ConfigError
 from pearl_x402.sandbox.web import HANG_UP
+from pearl_x402.sockets import listen
 
 HOST = "127.0.0.1"
 
@@ -21,7 +20,7 @@ class Server:
 
     def __init__(self, app: ASGIApp, port: int) -> None:
         self.app = app
-        self._listener = _listen(port)
+        self._listener = listen(HOST, port)
         self.url = f"http://{HOST}:{self._listener.getsockname()[1]}"
         config = uvicorn.Config(
             self._handle,
@@ -66,15 +65,3 @@ class Server:
         # Closing cancels the requests in flight, which uvicorn would log as crashes.
         with suppress(asyncio.CancelledError):
             await self.app(scope, receive, send)
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((HOST, port))
-    except (OSError, OverflowError) as error:
-        raise ConfigError(
-            f"The sandbox cannot listen on port {port}: {error}. Choose another, or 0 for any."
-        ) from error
-    # Connections inherit this; without it each small chunk waits for the last one's ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -40,7 +40,7 @@ def test_the_variables_point_at_nothing_of_the_users(monkeypatch, tmp_path):
         env, home = sandbox.env, sandbox.home
         assert Account.from_key(env["PEARL_WALLET_KEY"]).address == sandbox.address
         assert env["PEARL_WALLET_KEY"] != os.environ["PEARL_WALLET_KEY"]
-        assert list(home.iterdir()) == [Path(env["PEARL_CONFIG"])]
+        assert set(home.iterdir()) == {Path(env["PEARL_CONFIG"]), home / "this-is-a-sandbox"}
         assert Path(env["PEARL_LEDGER_URL"].removeprefix("sqlite:///")).parent == home
         assert env["PEARL_GATEWAY_URL"].startswith("http://127.0.0.1:")
     assert not home.exists()
@@ -66,7 +66,7 @@ def test_a_reset_forgets_everything_but_the_address(sandbox, buyer):
         (lambda _: Sandbox(network="solana"), "base, base-sepolia"),
         (lambda _: Sandbox(upstream="localhost"), "must be a URL"),
         (lambda _: Sandbox().url, "not running"),
-        (lambda sandbox: Sandbox(port=int(sandbox.url.split(":")[2])).start(), "cannot listen"),
+        (lambda sandbox: Sandbox(port=int(sandbox.url.split(":")[2])).start(), "Cannot listen"),
         (lambda sandbox: sandbox.misbehave("nosuch"), "server_error"),
         (lambda sandbox: sandbox.balance("0x1"), "40 hexadecimal"),
         (lambda sandbox: sandbox.advance(-1), "only moves forward"),
