@@ -1,0 +1,1 @@
+"""Measurements that run in a child process, each started by `Lab.probe`."""

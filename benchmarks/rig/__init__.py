@@ -1,0 +1,1 @@
+"""What the measurements run on: servers, environments, ledgers and child processes."""
