@@ -9,6 +9,8 @@ from typing import Any
 
 SELLER_URL = os.environ["PEARL_GATEWAY_URL"]
 KEY = os.environ["PEARL_WALLET_KEY"]
+# For the peers' pools: no call waits, and httpcore has few idle connections to scan.
+MOST_CONNECTIONS, MOST_IDLE = 1000, 20
 
 
 def connect(contestant: str, model: str) -> Any:

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import blockrun_llm
 
-from benchmarks.contestants import KEY, SELLER_URL
+from benchmarks.contestants import KEY, MOST_CONNECTIONS, MOST_IDLE, SELLER_URL
 from benchmarks.script import AsyncSession, Session, user_says
 
 
@@ -25,4 +25,7 @@ async def async_stream(model: str) -> AsyncSession:
         return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
 
     async with blockrun_llm.AsyncLLMClient(private_key=KEY, api_url=SELLER_URL) as client:
+        # It has no setting for this, and its own cap of 200 would cost it CPU on wide workloads.
+        pool = client._client._transport._pool
+        pool._max_connections, pool._max_keepalive_connections = MOST_CONNECTIONS, MOST_IDLE
         yield ask

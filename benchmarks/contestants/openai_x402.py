@@ -5,7 +5,7 @@ from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
 
-from benchmarks.contestants import KEY, SELLER_URL
+from benchmarks.contestants import KEY, MOST_CONNECTIONS, MOST_IDLE, SELLER_URL
 from benchmarks.contestants.chunks import asking, asking_async
 from benchmarks.script import FREE, AsyncSession, Session
 
@@ -36,6 +36,6 @@ def _paying_client() -> Any:
 
     payer = x402Client()
     payer.register("eip155:*", ExactEvmScheme(signer=Account.from_key(KEY)))
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+    limits = httpx.Limits(max_connections=MOST_CONNECTIONS, max_keepalive_connections=MOST_IDLE)
     transport = x402_httpx_transport(payer, httpx.AsyncHTTPTransport(limits=limits))
     return httpx.AsyncClient(transport=transport, timeout=600)
