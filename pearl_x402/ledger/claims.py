@@ -5,15 +5,13 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
-from pearl_x402.errors import DuplicateCallError, ModelPausedError, PearlError
-from pearl_x402.ledger.database import SECOND, Transaction, to_datetime
-from pearl_x402.ledger.limits import Budget, check_budget, count
+from pearl_x402.errors import DuplicateCallError, PearlError
+from pearl_x402.ledger.database import SECOND, Transaction
+from pearl_x402.ledger.limits import Budget, check_budgets, count
+from pearl_x402.ledger.pauses import check_not_paused
 from pearl_x402.ledger.schema import IS_OPEN, PAYMENT_COLUMNS, read_payment
 from pearl_x402.payment import Payment
 from pearl_x402.protocol.offers import Offer
-
-STRIKES_TO_PAUSE = 3
-PAUSE_SECONDS = 300
 
 
 class AllowanceTaken(PearlError):
@@ -57,9 +55,8 @@ def check(tx: Transaction, claim: Claim) -> None:
         _check_not_repeated(tx, claim.once)
     if claim.funding:
         _check_funding(tx, claim, claim.funding)
-    for budget in claim.budgets:
-        check_budget(tx, budget, claim.offer.model, claim.offer.amount)
-    _check_not_paused(tx, claim.offer.model)
+    check_budgets(tx, claim.budgets, claim.offer.model, claim.offer.amount)
+    check_not_paused(tx, claim.offer.model)
 
 
 def record(tx: Transaction, claim: Claim) -> Payment:
@@ -139,18 +136,3 @@ def _check_funding(tx: Transaction, claim: Claim, funding: Funding) -> None:
         taken = pending > 0 or any(nonce >= funding.permit_nonce for nonce in permits)
     if taken:
         raise AllowanceTaken("other calls in flight hold the Permit2 allowance")
-
-
-def _check_not_paused(tx: Transaction, model: str) -> None:
-    paused = tx.execute(
-        "SELECT last_at FROM pearl_strikes WHERE model = ? AND strikes >= ? AND last_at > ?",
-        (model, STRIKES_TO_PAUSE, tx.now - PAUSE_SECONDS * SECOND),
-    ).fetchone()
-    if paused:
-        until = to_datetime(paused[0] + (PAUSE_SECONDS + 1) * SECOND)
-        raise ModelPausedError(
-            f"Paying for {model} is paused until {until:%H:%M:%S} UTC, because its last "
-            f"{STRIKES_TO_PAUSE} paid calls delivered nothing.",
-            "Wait, or use another model.",
-            retry_at=until,
-        )

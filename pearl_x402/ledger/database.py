@@ -30,6 +30,7 @@ class Database(Protocol):
     """Raises LedgerError for every failure."""
 
     name: str
+    table_names: str  # a query that lists them
 
     def writing(self, *, durable: bool) -> AbstractContextManager[Transaction]:
         """Excludes all other writers. A durable commit survives a power cut."""

@@ -124,8 +124,7 @@ class Ledger(ForkAware):
         if self._database is None:
             database = open_database(self._settings)
             try:
-                with database.writing(durable=True) as tx:
-                    migrate(tx)
+                migrate(database)
             except BaseException:
                 database.close()
                 raise

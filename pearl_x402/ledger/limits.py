@@ -1,7 +1,7 @@
 """Spending limits, checked against running sums so that a long history costs nothing."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from pearl_x402.config.settings import Settings
@@ -14,6 +14,7 @@ from pearl_x402.text import one_line
 
 _PERIODS = {"max_per_call": "per call", "max_per_day": "per 24 hours", "max_total": "in total"}
 _SLIDE_EVERY = 60 * SECOND
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class BudgetExhausted(SpendLimitError):
@@ -65,17 +66,16 @@ def budgets_for(settings: Settings, payer: str | None, customer: str | None) -> 
     ]
 
 
-def check_budget(tx: Transaction, budget: Budget, model: str, amount: int) -> None:
-    """Raise unless `amount` more fits under each of the budget's limits."""
-    scope, limits = budget.scope, budget.limits
-    since, recent, total = _tally(tx, scope)
-    # Until it slides, the window only overcounts, so sliding can wait while there is room.
-    crowded = "max_per_day" in limits and recent + amount > limits["max_per_day"]
-    if crowded or not 0 <= tx.now - DAY - since < _SLIDE_EVERY:
-        recent = _slide(tx, scope, since, recent)
-    for name, spent in (("max_per_call", 0), ("max_total", total), ("max_per_day", recent)):
-        if name in limits and spent + amount > limits[name]:
-            raise _refusal(tx, budget, name, spent, f"{model} costs {format_usd(amount)}", amount)
+def check_budgets(tx: Transaction, budgets: list[Budget], model: str, amount: int) -> None:
+    """Raise unless `amount` more fits under every limit. The one that binds longest is named."""
+    refusals = [
+        _refusal(tx, budget, name, spent, model, amount)
+        for budget in budgets
+        for name, spent in _spent(tx, budget, amount).items()
+        if name in budget.limits and spent + amount > budget.limits[name]
+    ]
+    if refusals:
+        raise max(refusals, key=lambda no: (type(no) is SpendLimitError, no.retry_at or _NEVER))
 
 
 def count(tx: Transaction, payment: Payment, created_at: int, change: int) -> None:
@@ -96,6 +96,16 @@ def room_under(tx: Transaction, budget: Budget) -> list[Room]:
         for name in _PERIODS
         if (limit := budget.limits.get(name)) is not None
     ]
+
+
+def _spent(tx: Transaction, budget: Budget, amount: int) -> dict[str, int]:
+    """What stands against each kind of limit, exactly enough to judge `amount` more."""
+    since, recent, total = _tally(tx, budget.scope)
+    # Until it slides, the window only overcounts, so sliding can wait while there is room.
+    crowded = "max_per_day" in budget.limits and recent + amount > budget.limits["max_per_day"]
+    if crowded or not 0 <= tx.now - DAY - since < _SLIDE_EVERY:
+        recent = _slide(tx, budget.scope, since, recent)
+    return {"max_per_call": 0, "max_per_day": recent, "max_total": total}
 
 
 def _tally(tx: Transaction, scope: Scope) -> tuple[int, int, int]:
@@ -128,9 +138,10 @@ def _slide(tx: Transaction, scope: Scope, since: int, recent: int) -> int:
 
 
 def _refusal(
-    tx: Transaction, budget: Budget, name: str, spent: int, price: str, amount: int
+    tx: Transaction, budget: Budget, name: str, spent: int, model: str, amount: int
 ) -> SpendLimitError:
     scope, limit = budget.scope, budget.limits[name]
+    price = f"{model} costs {format_usd(amount)}"
     cause = f"{price}, over the limit for {scope} of {format_usd(limit)} {_PERIODS[name]}"
     if scope.column == "payer":
         advice = f"To allow it, raise {name} (or PEARL_{name.upper()})."
@@ -141,16 +152,19 @@ def _refusal(
     cause += f", of which {format_usd(max(limit - spent, 0))} is left."
     if name == "max_total":
         return BudgetExhausted(f"{cause} Waiting brings no more room.", advice)
-    retry_at = _when_freed(tx, scope, spent + amount - limit)
+    retry_at = _when_freed(tx, scope, spent, limit - amount)
     cause += f" Room returns at {retry_at:%Y-%m-%d %H:%M:%S} UTC."
     return BudgetExhausted(cause, advice, retry_at=retry_at)
 
 
-def _when_freed(tx: Transaction, scope: Scope, needed: int) -> datetime:
+def _when_freed(tx: Transaction, scope: Scope, spent: int, may_stay: int) -> datetime:
+    """When the window's sum falls to `may_stay`. It is counted from whichever end is nearer."""
+    reach, order = min((spent - may_stay, "ASC"), (may_stay + 1, "DESC"))
     (created_at,) = tx.execute(
         f"""SELECT created_at FROM (
-            SELECT created_at, SUM({COUNTED}) OVER (ORDER BY created_at) AS freed {_in_scope(scope)}
-        ) AS oldest_first WHERE freed >= ? LIMIT 1""",
-        (scope.network, scope.value, tx.now - DAY, needed),
+            SELECT created_at, SUM({COUNTED}) OVER (ORDER BY created_at {order}) AS running
+            {_in_scope(scope)}
+        ) AS from_one_end WHERE running >= ? LIMIT 1""",
+        (scope.network, scope.value, tx.now - DAY, reach),
     ).fetchone() or (tx.now,)
     return to_datetime(created_at + DAY + SECOND)

@@ -1,6 +1,6 @@
 """Settles open payments against the chain, a page at a time, so that it can be interrupted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -42,28 +42,35 @@ def reconcile(
     total = ledger.read(partial(_count_open, network=network))
     if not total:
         return report
+    show = progress or (lambda done, total: None)
+    show(0, total)
     evidence = Evidence(connect())
-    for state, scheme in _KINDS:
-        for page in pages(ledger, _open(network, state, scheme), oldest_first=True):
-            for _, owned in groupby(sorted(page, key=_payer), _payer):
-                payments = list(owned)
-                for verdicts in evidence.verdicts(payments):
-                    _apply(ledger, verdicts, report)
-                report.checked += len(payments)
-                if progress:
-                    progress(report.checked, max(total, report.checked))
+    for payments in _open_payments(ledger, network):
+        for verdicts in evidence.verdicts(payments):
+            _apply(ledger, verdicts, report)
+        report.checked += len(payments)
+        show(report.checked, max(total, report.checked))
     report.unresolved = report.checked - report.settled - report.expired - report.canceled
     return report
 
 
 def may_free_room(tx: Transaction, network: str) -> bool:
     """Whether any payment is overdue and unknown, or holds a ceiling that has been charged."""
-    found = tx.execute(
-        f"""SELECT 1 FROM pearl_payments WHERE {IS_OPEN} AND network = ?
-            AND (valid_before < ? OR (state = 'reported' AND scheme = 'upto')) LIMIT 1""",
-        (network, tx.now // SECOND),
-    )
-    return found.fetchone() is not None
+    # Each asks for the first in an index's order, so that no planner takes to scanning.
+    among_open = f"FROM pearl_payments WHERE {IS_OPEN} AND network = ?"
+    overdue, charged_ceiling = tx.execute(
+        f"""SELECT (SELECT MIN(valid_before) {among_open}) < ?,
+            (SELECT MIN(created_at) {among_open} AND state = 'reported' AND scheme = 'upto')""",
+        (network, tx.now // SECOND, network),
+    ).fetchone()
+    return bool(overdue or charged_ceiling)
+
+
+def _open_payments(ledger: Ledger, network: str) -> Iterator[list[Payment]]:
+    """In groups of one wallet, state and scheme, each oldest first."""
+    for state, scheme in _KINDS:
+        for page in pages(ledger, _open(network, state, scheme), oldest_first=True):
+            yield from (list(owned) for _, owned in groupby(sorted(page, key=_payer), _payer))
 
 
 def _open(network: str, state: str, scheme: str) -> Conditions:

@@ -61,6 +61,8 @@ def pages(
     ledger: Ledger, conditions: Conditions, limit: int | None = None, *, oldest_first: bool = False
 ) -> Iterator[list[Payment]]:
     """Holds neither a connection nor more than a page between pages."""
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise InvalidRequestError("limit must be a whole number, zero or more.")
     beyond, direction = (">", "ASC") if oldest_first else ("<", "DESC")
     after: Conditions = []
     while (size := PAGE if limit is None else min(limit, PAGE)) > 0:
@@ -92,7 +94,7 @@ def spend(
             SUM(CASE WHEN delivered = 0 THEN {COUNTED} ELSE 0 END),
             SUM(CASE WHEN state = 'settled' THEN amount - charged ELSE 0 END)
         FROM pearl_payments WHERE {where} AND state IN ('pending', 'reported', 'settled')
-        GROUP BY 1 ORDER BY {"1" if by == "day" else "3 DESC, 1"}""",
+        GROUP BY 1 ORDER BY {"1" if by == "day" else "3 DESC, 1 NULLS FIRST"}""",
         values,
     ).fetchall()
     rows = [

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from pearl_x402.errors import LedgerError
-from pearl_x402.ledger.database import Transaction, to_datetime
+from pearl_x402.ledger.database import Database, Transaction, to_datetime
 from pearl_x402.payment import Payment, State
 
 IS_OPEN = "state IN ('pending', 'reported')"
@@ -37,15 +37,18 @@ MIGRATIONS = (
             permit_nonce BIGINT
         )""",
         "CREATE INDEX pearl_payments_by_time ON pearl_payments (created_at)",
+        "CREATE INDEX pearl_payments_by_payer ON pearl_payments (payer, created_at)",
         """CREATE INDEX pearl_payments_by_customer ON pearl_payments (customer, created_at)
             WHERE customer IS NOT NULL""",
         """CREATE INDEX pearl_payments_by_key ON pearl_payments (key_hash, created_at)
             WHERE key_hash IS NOT NULL""",
         """CREATE INDEX pearl_payments_open ON pearl_payments (state, scheme, created_at)
             WHERE state IN ('pending', 'reported')""",
-        """CREATE INDEX pearl_payments_by_report ON pearl_payments (reported_at)
+        """CREATE INDEX pearl_payments_by_deadline ON pearl_payments (network, valid_before)
+            WHERE state IN ('pending', 'reported')""",
+        """CREATE INDEX pearl_payments_by_report ON pearl_payments (payer, reported_at)
             WHERE scheme = 'upto'""",
-        """CREATE INDEX pearl_payments_with_permit ON pearl_payments (valid_before)
+        """CREATE INDEX pearl_payments_with_permit ON pearl_payments (payer, valid_before)
             WHERE permit_nonce IS NOT NULL""",
         # Running sums for one wallet or customer. `recent` covers payments made after `since`.
         """CREATE TABLE pearl_tallies (
@@ -66,8 +69,15 @@ PAYMENT_COLUMNS = """id, created_at, model, customer, scheme, network, asset, pa
     nonce, valid_before, state, charged, transaction_hash, delivered, settlement"""
 
 
-def migrate(tx: Transaction) -> None:
-    tx.execute("CREATE TABLE IF NOT EXISTS pearl_migrations (version INTEGER PRIMARY KEY)", ())
+def migrate(database: Database) -> None:
+    with database.writing(durable=True) as tx:
+        # Not IF NOT EXISTS, which PostgreSQL refuses to a role that may not create tables.
+        if ("pearl_migrations",) not in tx.execute(database.table_names, ()).fetchall():
+            tx.execute("CREATE TABLE pearl_migrations (version INTEGER PRIMARY KEY)", ())
+        _apply_migrations(tx)
+
+
+def _apply_migrations(tx: Transaction) -> None:
     (version,) = tx.execute("SELECT COALESCE(MAX(version), 0) FROM pearl_migrations", ()).fetchone()
     if version > len(MIGRATIONS):
         raise LedgerError(

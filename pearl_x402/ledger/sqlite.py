@@ -17,9 +17,12 @@ _PAGE = 4096
 
 
 class SQLite(ForkAware):
+    table_names = "SELECT name FROM sqlite_master WHERE type = 'table'"
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path
+        self._inode: int | None = None
         super().__init__()
 
     def start_afresh(self) -> None:
@@ -38,6 +41,7 @@ class SQLite(ForkAware):
     @contextmanager
     def writing(self, *, durable: bool) -> Iterator[Transaction]:
         with self._lock, self._translating_errors():
+            self._check_file()
             connection = self._writer = self._writer or self._connect()
             if durable is not self._durable:
                 connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -48,9 +52,11 @@ class SQLite(ForkAware):
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with self._translating_errors(), closing(self._connect()) as connection:
-            connection.execute("BEGIN")
-            yield Transaction(connection.execute, time.time_ns() // 1000)
+        with self._translating_errors():
+            self._check_file()
+            with closing(self._connect()) as connection:
+                connection.execute("BEGIN")
+                yield Transaction(connection.execute, time.time_ns() // 1000)
 
     def close(self) -> None:
         with self._lock:
@@ -61,13 +67,18 @@ class SQLite(ForkAware):
             self._writer.close()
         self._writer = self._durable = None
 
-    def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
+    def _check_file(self) -> None:
+        """SQLite would take an emptied file for a new ledger, and go on writing to a lost one."""
+        if self._inode is None and not self._path.exists():
             self._create()
-        # SQLite would take an emptied file for a new ledger, with the whole budget free again.
-        size = self._path.stat().st_size
+        found = self._path.stat()
+        if self._inode not in (None, found.st_ino):
+            raise sqlite3.DatabaseError("the file was replaced while this client was using it")
+        self._inode, size = found.st_ino, found.st_size
         if size == 0 or (size % _PAGE and not Path(f"{self._path}-wal").exists()):
             raise sqlite3.DatabaseError("the file is truncated or is not a ledger")
+
+    def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
             self._path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )

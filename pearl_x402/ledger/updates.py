@@ -6,6 +6,7 @@ from pydantic_core import to_json
 
 from pearl_x402.ledger.database import Transaction, to_microseconds
 from pearl_x402.ledger.limits import count
+from pearl_x402.ledger.pauses import add_strike, clear_strikes
 from pearl_x402.ledger.schema import PAYMENT_COLUMNS, read_payment
 from pearl_x402.payment import TRANSITIONS, Payment, State, Verdict
 
@@ -35,13 +36,9 @@ def note_outcome(tx: Transaction, payment: Payment, outcome: Outcome) -> None:
     if outcome is Outcome.DELIVERED:
         tx.execute("UPDATE pearl_payments SET delivered = 1 WHERE id = ?", (payment.id,))
     if outcome is Outcome.NOTHING:
-        tx.execute(
-            """INSERT INTO pearl_strikes VALUES (?, 1, ?) ON CONFLICT (model)
-                DO UPDATE SET strikes = pearl_strikes.strikes + 1, last_at = excluded.last_at""",
-            (payment.model, tx.now),
-        )
+        add_strike(tx, payment.model)
     elif outcome is not Outcome.EXCUSED:
-        tx.execute("DELETE FROM pearl_strikes WHERE model = ?", (payment.model,))
+        clear_strikes(tx, payment.model)
 
 
 def resolve(tx: Transaction, verdict: Verdict) -> Payment | None:

@@ -23,6 +23,7 @@ INVALIDATED = 0x3704902F963766A4E561BBAAB6E6CDC1B1DD12F6E9E99648DA8843B3F46B918D
 
 _CLOCK_SLACK = 120  # seconds by which the signing clock may be ahead of the chain's
 _NEAR = 100  # blocks: a span this small is cheaper to read than to narrow
+_RUN = 3600  # seconds of payments to search for at a time: a few requests, even when capped
 
 
 class Proofs(Protocol):
@@ -102,38 +103,36 @@ class Evidence:
         self._known = sorted({Block(0, 0), self._final, self._head})
 
     def verdicts(self, payments: list[Payment]) -> Iterator[list[Verdict]]:
-        """In batches, as they are proven. `payments` are oldest first; some may get no verdict."""
+        """In small batches, so that a run that is cut short keeps what it has proven.
+
+        `payments` are oldest first. Some may get no verdict.
+        """
         proofs = _PROOFS[payments[0].scheme]
-        unproven = {payment.id: payment for payment in payments}
-        for first, last, covered in self._spans(payments):
-            found = self._search(proofs, covered, first, last)
-            for verdict in found:
-                del unproven[verdict.payment_id]
-            yield found
-
-        spent = _spent(self._chain, proofs, list(unproven.values()), self._final.number)
-        yield [
-            Verdict(payment.id, State.EXPIRED)
-            for payment in unproven.values()
-            if payment.id not in spent and self._final.timestamp > payment.valid_before
-        ]
-        for payment in unproven.values():
-            if payment.id in spent:
-                yield self._search_anywhere(proofs, payment)
-
-    def _spans(self, payments: list[Payment]) -> Iterator[tuple[int, int, list[Payment]]]:
-        """Ranges of blocks that cover the payments' lifetimes, with overlaps merged."""
-        runs: list[list[Payment]] = []
-        ends = 0
-        for payment in payments:
-            if not runs or _begins(payment) > ends + _CLOCK_SLACK:
-                runs.append([])
-            runs[-1].append(payment)
-            ends = max(ends, payment.valid_before)
-        for run in runs:
+        if payments[0].state is State.PENDING:
+            # Most of these were never used, which one batch of reads shows with no search.
+            expired, _ = self._at_final_block(proofs, payments)
+            yield expired
+            payments = _without(payments, expired)
+        for run in _overlapping(payments):
             first = self._around(_begins(run[0]))[0]
             last = self._around(max(payment.valid_before for payment in run) + 1)[1]
-            yield first.number, last.number, run
+            found = self._search(proofs, run, first.number, last.number)
+            yield found
+            expired, strays = self._at_final_block(proofs, _without(run, found))
+            yield expired
+            yield from self._search_anywhere(proofs, strays)
+
+    def _at_final_block(
+        self, proofs: Proofs, payments: list[Payment]
+    ) -> tuple[list[Verdict], list[Payment]]:
+        """The expiries of those that can never be spent, and those that have been."""
+        spent = _spent(self._chain, proofs, payments, self._final.number)
+        expired = [
+            Verdict(payment.id, State.EXPIRED)
+            for payment in payments
+            if payment.id not in spent and self._final.timestamp > payment.valid_before
+        ]
+        return expired, [payment for payment in payments if payment.id in spent]
 
     def _around(self, timestamp: int) -> tuple[Block, Block]:
         """Two blocks close to a moment, one on each side of it if the chain has them."""
@@ -166,16 +165,39 @@ class Evidence:
                 verdicts.setdefault(verdict.payment_id, verdict)
         return list(verdicts.values())
 
-    def _search_anywhere(self, proofs: Proofs, payment: Payment) -> list[Verdict]:
-        """For a nonce spent outside its lifetime as we saw it: find the block where it turned."""
+    def _search_anywhere(self, proofs: Proofs, strays: list[Payment]) -> Iterator[list[Verdict]]:
+        """For nonces spent outside their lifetimes as our clock saw them."""
+        while strays:
+            block = self._block_that_spent(proofs, strays[0])
+            # A clock that was wrong for one was as wrong for those that came next.
+            found = self._search(proofs, strays, block, min(block + _NEAR, self._final.number))
+            yield found
+            strays = _without(strays[1:], found)
 
+    def _block_that_spent(self, proofs: Proofs, payment: Payment) -> int:
         def is_spent(block: int) -> bool:
             with suppress(Refused):  # the token did not exist yet, or the node has forgotten
                 return bool(_spent(self._chain, proofs, [payment], block))
             return False
 
-        block = bisect_left(range(self._final.number), True, key=is_spent)
-        return self._search(proofs, [payment], block, block)
+        return bisect_left(range(self._final.number), True, key=is_spent)
+
+
+def _overlapping(payments: list[Payment]) -> list[list[Payment]]:
+    """Runs of payments whose lifetimes one search can cover."""
+    runs: list[list[Payment]] = []
+    ends = 0
+    for payment in payments:
+        if not runs or _begins(payment) > min(ends + _CLOCK_SLACK, _begins(runs[-1][0]) + _RUN):
+            runs.append([])
+        runs[-1].append(payment)
+        ends = max(ends, payment.valid_before)
+    return runs
+
+
+def _without(payments: list[Payment], verdicts: list[Verdict]) -> list[Payment]:
+    proven = {verdict.payment_id for verdict in verdicts}
+    return [payment for payment in payments if payment.id not in proven]
 
 
 def _begins(payment: Payment) -> int:
