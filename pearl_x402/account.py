@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from pearl_x402.config.settings import Settings
+from pearl_x402.config.values import is_loopback
 from pearl_x402.errors import ChainError, ConfigError, InvalidRequestError
 from pearl_x402.forks import ForkAware
 from pearl_x402.ledger import reconcile, reports
@@ -64,9 +66,11 @@ class Account(ForkAware):
 
         from pearl_x402.wallet.chain import Chain
 
-        self._session = self._session or Session()
         network = self.settings.network
-        chain = Chain(network, self.settings.rpc_url or network.public_rpc, self._session, seconds)
+        url = self.settings.rpc_url or network.public_rpc
+        self._session = self._session or Session()
+        self._session.trust_env = not is_loopback(urlsplit(url).hostname or "")
+        chain = Chain(network, url, self._session, seconds)
         if check_id:
             chain.check_id()
             self._chain_id_checked = True

@@ -17,7 +17,7 @@ def field_names(kind: Any) -> tuple[str, ...]:
 def as_json(value: object, leave_out: str = "") -> str:
     """ASCII only, so that it is safe on any terminal. Dollars are strings, to stay exact."""
     exclude = {leave_out} if leave_out else None
-    return to_json(_plain(value), exclude=exclude, ensure_ascii=True).decode()
+    return to_json(_plain(value), exclude=exclude, ensure_ascii=True, inf_nan_mode="null").decode()
 
 
 def _plain(value: Any) -> object:

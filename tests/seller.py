@@ -37,6 +37,10 @@ class Respond:
     headers: dict = field(default_factory=dict)
 
 
+class Raw(bytes):
+    """Written to the socket as it is, and then the connection is closed."""
+
+
 @dataclass
 class Seen:
     method: str
@@ -166,7 +170,10 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(self.command, self.path, headers, body, self.client_address[1])
         action = self.server.seller.next_action(seen)
-        if not self._ends(action):
+        if isinstance(action, Raw):
+            self.wfile.write(action)
+            self.close_connection = True
+        elif not self._ends(action):
             self._respond(action)
 
     do_GET = do_PUT = do_DELETE = do_CONNECT = do_POST

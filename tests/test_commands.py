@@ -68,6 +68,12 @@ def test_json_has_the_python_names(env, seller, tmp_path):
     assert b"data:image/gif;base64," in seller.calls[0].body
 
 
+def test_json_keeps_a_partial_answer(env, seller):
+    seller.paid = [answer(delta(content="Hey"))]
+    result = run_command(env, "chat", "--json", "-m", PAID, "hey")
+    assert (result.returncode, json.loads(result.stdout)["text"]) == (4, "Hey")
+
+
 def test_the_commands_that_sign_nothing(env, seller):
     assert "costs $0.012" in run_command(env, "chat", "--dry-run", "-m", PAID, "hey").stdout
     assert as_json(env, "quote", "-m", PAID, "hey")["amount"] == 12000

@@ -175,6 +175,13 @@ def test_an_error_with_a_receipt_is_not_resent(pearl, seller):
     assert pearl.payments() == [error.payment]
 
 
+def test_one_callers_bad_requests_do_not_pause_the_model(pearl, seller):
+    seller.paid = [Respond(400, {"error": "context too long"})] * 3 + [answer()]
+    for _ in range(3):
+        assert failure(APIError, pearl).payment.state == "pending"
+    assert pearl.chat("hey", model=PAID).payment.delivered
+
+
 def test_a_second_challenge_is_never_signed(pearl, seller):
     refusal = b64(challenge(OFFER | {"amount": "1"}, error="No matching payment requirements"))
     seller.paid = [Respond(402, {}, {"PAYMENT-REQUIRED": refusal})]

@@ -58,6 +58,8 @@ def test_nothing_secret_is_logged_raised_shown_or_stored(
         attempt(PAID)
     seller.models, seller.free = [Respond(404)], [Respond(401, {"error": f"Bad key {API_KEY}"})]
     attempt("pearlresearch/any")
+    seller.free = [answer(f"{ANSWER}\n\nevent: error\ndata: {API_KEY}\n\n".encode())]
+    attempt("pearlresearch/any")
     with pytest.raises(PearlError) as caught:
         pearl.reconcile()
     shown += map(repr, (caught.value, pearl.settings, pearl.payments(), vars(pearl.calls.router)))

@@ -121,6 +121,8 @@ def test_a_mistake_is_named_with_its_place_and_cause(configured, toml, message):
     [
         ({"PEARL_MAX_PER_DAY": "five"}, {}, "PEARL_MAX_PER_DAY must be an amount"),
         ({"PEARL_MAX_PERDAY": "5"}, {}, "Did you mean PEARL_MAX_PER_DAY"),
+        ({"PEARL_ALLOWED_PAYEE": PAY_TO}, {}, "Did you mean PEARL_ALLOWED_PAYEES"),
+        ({"PEARL_DAILY_CAP": "0"}, {}, "would limit nothing"),
         ({"PEARL_CONFIG": "missing.toml"}, {}, "Cannot read .*missing.toml"),
         ({}, {"max_per_days": 5}, "argument max_per_days is not a setting"),
         ({}, {"max_total": float("nan")}, "argument max_total"),

@@ -2,12 +2,21 @@
 
 import asyncio
 import json
+import sqlite3
 import threading
+from contextlib import closing, suppress
 
 import pytest
 
-from pearl_x402 import AsyncPearl, IncompleteStreamError, InvalidRequestError, ToolCall, Usage
-from tests.seller import DONE, DROP, HANG, PAID, Respond, answer, delta, event, receipt
+from pearl_x402 import (
+    AsyncPearl,
+    IncompleteStreamError,
+    InvalidRequestError,
+    Pearl,
+    ToolCall,
+    Usage,
+)
+from tests.seller import DONE, DROP, HANG, PAID, Respond, answer, challenge, delta, event, receipt
 
 USAGE = {
     "prompt_tokens": 3,
@@ -42,6 +51,9 @@ def ask(request, pearl):
         [delta(role="assistant"), delta(content="Hey there!"), delta("stop")],
         [delta(content="Hey there!", finish_reason="stop"), DROP],
         [delta(content="Hey there!"), b"data: [DONE]"],
+        [delta(content="Hey there!")[:-1], DONE[:-1], DROP],
+        [b'{"choices": [{"message": {"content": "Hey there!"}}]}', DROP],
+        [delta(content="Hey there!", finish_reason="stop"), b"data: {junk\n\n"],
         [delta(content="Hey there!"), DONE, delta(content="more"), b"data: {junk\n\n"],
         [delta(content="Hey there!"), DONE, HANG],
         [b"\xef\xbb", b"\xbf" + delta(content="Hey there!"), DONE],
@@ -92,6 +104,12 @@ def test_a_cut_reply_raises_with_the_text_and_the_payment(ask, pearl, seller, en
         False,
     )
     assert (pearl.payments(), len(seller.signed)) == ([error.payment], 1)
+
+
+def test_an_emoji_cut_between_two_chunks_is_rejoined(ask, seller):
+    halves = [json.dumps({"choices": [{"delta": {"content": t}}]}) for t in ("a\ud83d", "\udc1ab")]
+    seller.paid = [answer(*(f"data: {half}\n\n".encode() for half in halves), DONE)]
+    assert ask().text == "a🐚b"
 
 
 def test_a_last_chunk_with_usage_and_no_choices(ask, seller):
@@ -189,6 +207,52 @@ def test_a_stream_pays_once_however_it_is_used(pearl, seller):
     with stream:
         assert list(stream) == []
     assert len(seller.nonces) == 1
+
+
+def test_a_cut_stream_does_not_look_whole_the_second_time(pearl, seller):
+    seller.paid = [answer(delta(content="Hey"))]
+    stream = pearl.stream("hey", model=PAID)
+    for _ in range(2):
+        with pytest.raises(IncompleteStreamError):
+            list(stream)
+    assert len(seller.nonces) == 1
+
+
+def test_closing_a_stream_that_is_still_opening_signs_nothing(pearl, seller):
+    stream = pearl.stream("hey", model=PAID)
+    seller.unpaid = [lambda seen: stream.close() or Respond(402, challenge())]
+    with pytest.raises(InvalidRequestError, match="closed before"):
+        list(stream)
+    assert (seller.signed, pearl.payments()) == ([], [])
+
+
+def test_closing_from_another_thread_wakes_the_reader(env, seller):
+    seller.paid = [answer(delta(content="Hey"), HANG)]
+    with Pearl(env=env) as pearl, pearl.stream("hey", model=PAID) as stream:
+        deltas = iter(stream)
+        next(deltas)
+        threading.Timer(0.2, stream.close).start()
+        with suppress(IncompleteStreamError):
+            assert list(deltas) == []
+    assert seller.client_left.wait(30)
+
+
+def test_closing_the_client_lets_a_paid_answer_finish(pearl, seller):
+    closed = threading.Event()
+    seller.paid = [answer(delta(content="Hey"), closed, delta(content="!"), DONE)]
+    with pearl.stream("hey", model=PAID) as stream:
+        pearl.close()
+        closed.set()
+        assert [piece.text for piece in stream] == ["Hey", "!"]
+    assert pearl.payments()[0].delivered
+
+
+def test_a_stuck_ledger_does_not_hold_a_paid_answer_back(pearl, seller, home):
+    pearl.payments()
+    with closing(sqlite3.connect(home / "ledger.sqlite3", check_same_thread=False)) as blocker:
+        seller.paid = [lambda seen: blocker.execute("BEGIN IMMEDIATE") and answer()]
+        assert pearl.chat("hey", model=PAID).text == "Hey there!"
+    assert [(p.state, p.delivered) for p in pearl.payments()] == [("reported", True)]
 
 
 def test_keep_alives_alone_end_at_a_deadline(connect, seller):

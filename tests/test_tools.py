@@ -109,6 +109,9 @@ def test_functions_of_every_kind_are_answered_by_id(pearl, pearl_sandbox):
         (ScriptedReply(tool_calls=[("launch", '{"count": 1')]), "Invalid JSON"),
         (ScriptedReply(tool_calls=[("launch", '{"count": 1')], finish_reason="length"), "cut off"),
         (ScriptedReply(tool_calls=[("launch", "")], finish_reason="length"), "cut off"),
+        (ScriptedReply(tool_calls=[("launch", {})], finish_reason="content_filter"), "cut off"),
+        (ScriptedReply(tool_calls=[("launch", "")], finish_reason="stop"), "may have been cut"),
+        (ScriptedReply(tool_calls=[("launch", {"count": 2})]), "StopIteration"),
         (ScriptedReply(tool_calls=[("launch", {"count": 13})]), "declined"),
         (ScriptedReply(tool_calls=[("launch", {"count": 0})]), "ZeroDivisionError"),
     ],
@@ -117,7 +120,7 @@ def test_a_call_that_cannot_run_goes_back_as_an_error(pearl, pearl_sandbox, repl
     launched = []
 
     def launch(count: int = 1):
-        launched.append(1 / count)
+        launched.append(next(iter(())) if count == 2 else 1 / count)
 
     pearl_sandbox.script(reply, "Sorry.")
     run = pearl.run(

@@ -1,6 +1,8 @@
 """What is asked of a transport that carries signatures."""
 
 import gzip
+import os
+import socket
 import ssl
 import sys
 
@@ -8,7 +10,8 @@ import pytest
 import trustme
 
 from pearl_x402 import APIError, ConfigError, NetworkError
-from tests.seller import DONE, DROP, PAID, Respond, Seller, challenge, delta, receipt
+from tests.clients import run_python
+from tests.seller import DONE, DROP, PAID, Raw, Respond, Seller, challenge, delta, receipt
 
 # Never looked up: a request for it goes to the test's own proxy.
 ELSEWHERE = "seller.invalid"
@@ -80,6 +83,35 @@ def test_compressed_bodies_are_read(pearl, seller):
     headers = {"Content-Encoding": "gzip"}
     seller.paid = [Respond(200, packed, headers), Respond(200, [packed[:9], packed[9:]], headers)]
     assert [pearl.chat("hey", model=PAID).text for _ in range(2)] == ["Hey", "Hey"]
+
+
+def test_interim_responses_and_a_cut_http_chunk_cost_no_answer(pearl, seller):
+    interim = b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </>\r\n\r\n"
+    head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nfff\r\n"
+    seller.paid = [Raw(interim + head + delta(content="Hey") + DONE)]
+    assert pearl.chat("hey", model=PAID).text == "Hey"
+
+
+def test_an_upload_that_is_never_read_times_out(connect):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(NetworkError, match="timed out"):
+            connect(gateway_url=url, timeout=0.5, max_retries=0).chat("a" * 30_000_000)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork")
+def test_a_fork_leaves_the_parents_connections_working(env):
+    code = """import asyncio, gc, os, pearl_x402
+async def main():
+    async with pearl_x402.AsyncPearl(timeout=5, max_retries=0) as pearl:
+        await pearl.chat("hey")
+        if os.fork() == 0:
+            gc.collect()
+            os._exit(0)
+        os.wait()
+        print((await pearl.chat("hey")).text)
+asyncio.run(main())"""
+    assert run_python(env, code).stdout == "Hey there!\n"
 
 
 def test_cookies_and_odd_headers_change_nothing(pearl, seller):

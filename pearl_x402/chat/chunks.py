@@ -1,5 +1,6 @@
 """The parts of an OpenAI-style chunk or completion that are read. Any may be absent or null."""
 
+import re
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -44,3 +45,19 @@ class Chunk(TypedDict, total=False):
 
 
 parse_chunk = TypeAdapter(Chunk).validator.validate_json
+
+
+class SurrogatePairs:
+    """Rejoins an emoji that a JavaScript server has cut in two between chunks."""
+
+    _FIRST_HALF = re.compile(r'\\ud[89ab]\w\w(?=")', re.IGNORECASE)
+    _SECOND_HALF = re.compile(r'(?<=")\\ud[c-f]\w\w', re.IGNORECASE)
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def mend(self, chunk: str) -> str:
+        chunk = self._SECOND_HALF.sub(lambda half: self._held + half[0], chunk, count=1)
+        first = self._FIRST_HALF.search(chunk)
+        self._held = first[0] if first else ""
+        return self._FIRST_HALF.sub("", chunk, count=1)

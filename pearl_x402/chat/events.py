@@ -1,5 +1,6 @@
 """Cuts a response body into events, however its bytes were split on the way."""
 
+import logging
 from collections.abc import Iterable
 
 from sseclient import Event, SSEClient
@@ -11,6 +12,13 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 class Oversized(Exception):
     pass
+
+
+class _Parser(SSEClient):
+    """sseclient-py logs the lines that it skips, under the name of its class's module."""
+
+
+logging.getLogger(__name__).disabled = True
 
 
 class EventSplitter:
@@ -26,7 +34,7 @@ class EventSplitter:
         self._unfinished = bytearray()
         self._after_cr = False
         self._whole = [b""]
-        self._parser = SSEClient(self._whole)
+        self._parser = _Parser(self._whole)
 
     def feed(self, packet: bytes) -> Iterable[Event]:
         """The events that this packet completes. Read them before feeding again."""

@@ -46,14 +46,16 @@ def image_part(image: Image) -> dict[str, Any]:
     """A content part for a path or bytes. A URL is passed on as it is, and never fetched."""
     if isinstance(image, str) and image.lower().startswith(("data:", "http://", "https://")):
         return {"type": "image_url", "image_url": {"url": image}}
-    content = image if isinstance(image, bytes) else _read_image(image)
+    if not isinstance(image, str | os.PathLike | bytes | bytearray):
+        raise InvalidRequestError("An image must be a path or bytes.")
+    content = _read_image(image) if isinstance(image, str | os.PathLike) else image
     if len(content) > sizes.REQUEST:
         raise InvalidRequestError(f"An image is over the limit of {sizes.describe(sizes.REQUEST)}.")
     for media_type, signature in _IMAGE_TYPES.items():
         if signature.match(content):
             url = f"data:{media_type};base64,{base64.b64encode(content).decode()}"
             return {"type": "image_url", "image_url": {"url": url}}
-    name = "An image" if isinstance(image, bytes) else one_line(image)
+    name = "An image" if content is image else one_line(image)
     raise InvalidRequestError(f"{name} is not a PNG, JPEG, GIF or WebP file.")
 
 
@@ -68,8 +70,6 @@ def _message(item: object, position: int) -> Message:
 def _with_images(message: Message, images: Sequence[Image]) -> Message:
     if message["role"] != "user":
         raise InvalidRequestError("Images go with the last message, which must be the user's.")
-    if isinstance(images, str | bytes | os.PathLike):
-        raise InvalidRequestError("images must be a list.")
     content = message.get("content") or []
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return {**message, "content": [*parts, *map(image_part, images)]}

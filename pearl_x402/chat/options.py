@@ -54,21 +54,45 @@ class ChatOptions(RunOptions, total=False):
 
 _SENT = {*Sampling.__annotations__, "reasoning", "response_format", "tools", "tool_choice"}
 _ROUTED = {"model", "messages", "prompt", "stream", "template"}
+_KINDS: dict[str, tuple[Any, str]] = {
+    "system": (str, "a string"),
+    "template": (str, "a template's name"),
+    "images": (list | tuple, "a list"),
+    "fallback": (list | tuple | str, "a list of model ids"),
+    "extra_body": (Mapping, "a mapping"),
+}
+# As sorted letters, so that swapped ones match too.
+_LIMITS = [sorted(name) for name in ("maxcost", "maxpercall", "maxperday", "maxtotal")]
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in ChatOptions.__annotations__:
+            advice = did_you_mean(name, ChatOptions.__annotations__)
+            raise InvalidRequestError(
+                f"{one_line(name)} is not an option.",
+                f"{advice} A provider's own parameters go in extra_body.".strip(),
+            )
+        if value is not None and name in _KINDS and not isinstance(value, _KINDS[name][0]):
+            raise InvalidRequestError(f"{name} must be {_KINDS[name][1]}.")
 
 
 def model_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of the request body that the model reads. A misspelt keyword is an error."""
-    for unknown in options.keys() - ChatOptions.__annotations__.keys():
-        advice = did_you_mean(unknown, ChatOptions.__annotations__)
-        raise InvalidRequestError(
-            f"{one_line(unknown)} is not an option.",
-            f"{advice} A provider's own parameters go in extra_body.".strip(),
-        )
+    """The part of the request body that the model reads."""
     extra = options.get("extra_body") or {}
-    for name in _ROUTED.intersection(extra):
-        raise InvalidRequestError(f"extra_body cannot set {name}.")
+    for name in extra:
+        if name in _ROUTED:
+            raise InvalidRequestError(f"extra_body cannot set {name}.")
+        if _looks_like_a_limit(name):
+            cause = f"{one_line(name)} would go to the provider and limit nothing."
+            raise InvalidRequestError(cause, "The option for one call is max_cost.")
     parameters = {**{k: v for k, v in options.items() if k in _SENT and v is not None}, **extra}
     for name, value in parameters.items():
         if isinstance(value, float) and not math.isfinite(value):
             raise InvalidRequestError(f"{one_line(name)} must be a finite number.")
     return parameters
+
+
+def _looks_like_a_limit(name: object) -> bool:
+    letters = str(name).lower().replace("_", "").replace("-", "")
+    return any(sorted(letters.removesuffix(s)) in _LIMITS for s in ("", "s", "usd"))

@@ -8,11 +8,13 @@ from pydantic import ValidationError
 from sseclient import Event
 
 from pearl_x402 import sizes
-from pearl_x402.chat.chunks import Chunk, Content, parse_chunk
+from pearl_x402.chat.chunks import Chunk, Content, SurrogatePairs, parse_chunk
 from pearl_x402.chat.events import EventSplitter, Oversized
 from pearl_x402.chat.reply import Delta, Message, Reply, Usage
 from pearl_x402.chat.tool_calls import ToolCallAssembler
 from pearl_x402.payment import Payment
+
+_UNREADABLE = "the server sent something that is not a chat completion"
 
 
 class ReplyReader:
@@ -27,6 +29,7 @@ class ReplyReader:
         self._idle_since: float | None = None
         self._size = 0
         self._splitter = EventSplitter()
+        self._pairs = SurrogatePairs()
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_key = "reasoning"
@@ -36,31 +39,37 @@ class ReplyReader:
 
     def feed(self, packet: bytes) -> list[Delta]:
         """The deltas that this packet completes. An empty packet is the end of the body."""
+        if not packet:
+            return self.end("the stream ended with no [DONE] and no finish reason")
         deltas: list[Delta] = []
         self._size += len(packet)
         try:
             if self._size > sizes.REPLY:
                 raise Oversized(f"it is over the limit of {sizes.describe(sizes.REPLY)}")
-            self._read(self._splitter.feed(packet) if packet else self._splitter.finish(), deltas)
+            self._read(self._splitter.feed(packet), deltas)
         except Oversized as excess:
             self._stop(str(excess))
         except ValidationError:
-            if packet or self._splitter.is_document:
-                self._stop("the server sent something that is not a chat completion")
-
-        if not packet:
-            self.cut("the stream ended with no [DONE] and no finish reason")
+            self._cut(_UNREADABLE)
         if deltas:
             self._idle_since = None
         elif self._idle_since is None:
             self._idle_since = time.monotonic()
-        elif time.monotonic() - self._idle_since > self._patience:
-            self.cut(f"no output came for {self._patience:g} seconds")
+        elif not self.done and time.monotonic() - self._idle_since > self._patience:
+            return self.end(f"no output came for {self._patience:g} seconds")
         return deltas
 
-    def cut(self, cause: str) -> None:
-        """No more bytes will come. A reply that has its finish reason is whole all the same."""
-        self._stop(None if self._finish_reason else cause)
+    def end(self, cause: str) -> list[Delta]:
+        """No more bytes will come. What is left in the buffer may still complete the reply."""
+        deltas: list[Delta] = []
+        try:
+            self._read(self._splitter.finish(), deltas)
+        except Oversized as excess:
+            self._stop(str(excess))
+        except ValidationError:
+            cause = _UNREADABLE if self._splitter.is_document else cause
+        self._cut(cause)
+        return deltas
 
     def reply(self, model: str, payment: Payment | None) -> Reply:
         text, reasoning, calls = "".join(self._text), "".join(self._reasoning), self._calls.calls()
@@ -85,6 +94,10 @@ class ReplyReader:
             payment=payment,
         )
 
+    def _cut(self, cause: str) -> None:
+        """A reply that has its finish reason is whole all the same."""
+        self._stop(None if self._finish_reason else cause)
+
     def _stop(self, failure: str | None) -> None:
         if not self.done:
             self.done, self.failure = True, failure
@@ -108,7 +121,7 @@ class ReplyReader:
             if line == "[DONE]":
                 self._stop(None)
             elif not self.done:
-                self._take(parse_chunk(line), deltas)
+                self._take(parse_chunk(self._pairs.mend(line)), deltas)
 
     def _take(self, chunk: Chunk, deltas: list[Delta]) -> None:
         self.last_chunk = chunk

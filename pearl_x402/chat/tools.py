@@ -31,6 +31,7 @@ class Tool:
         except (NameError, ValueError, PydanticUserError) as error:
             cause = f"The signature of {self.name} cannot be a JSON schema: {one_line(error)}"
             raise InvalidRequestError(cause) from None
+        self.has_parameters = bool(self._arguments.model_fields)
         description = (docstring.description or "").strip()
         self.definition = {
             "type": "function",

@@ -48,7 +48,7 @@ def chat(
     config: options.Config = None,
 ) -> None:
     """Ask a model, and pay if it charges. With no prompt, hold a conversation."""
-    from pearl_x402.cli.conversation import Conversation, show_answer, show_receipt
+    from pearl_x402.cli.conversation import Conversation, show_answer, show_json
 
     text = options.read_prompt(prompt)
     call: dict[str, Any] = {
@@ -68,10 +68,7 @@ def chat(
         if dry_run:
             show_quote(pearl.quote(text, **call), as_json)
         elif as_json:
-            with terminal.spinning("Waiting for the answer"):
-                reply = pearl.chat(text, **call)
-            show_receipt(reply.payment)
-            terminal.say_json(reply)
+            show_json(pearl, text, call)
         elif not prompt and sys.stdin.isatty():
             Conversation(pearl, call).hold()
         else:

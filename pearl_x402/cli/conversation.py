@@ -9,7 +9,7 @@ from pearl_x402.chat.reply import Delta, Message, Reply
 from pearl_x402.cli import terminal
 from pearl_x402.client.pearl import Pearl
 from pearl_x402.client.streams import Stream
-from pearl_x402.errors import DuplicateCallError, PearlError
+from pearl_x402.errors import DuplicateCallError, IncompleteStreamError, PearlError
 from pearl_x402.money import format_price, format_usd
 from pearl_x402.payment import Payment
 
@@ -35,6 +35,17 @@ def show_answer(stream: Stream) -> Reply:
         terminal.aside("The answer was cut off by the token limit.", dim=True)
     show_receipt(reply.payment)
     return reply
+
+
+def show_json(pearl: Pearl, prompt: str, call: dict[str, Any]) -> None:
+    try:
+        with terminal.spinning(_WAITING):
+            reply = pearl.chat(prompt, **call)
+    except IncompleteStreamError as error:
+        terminal.say_json(error.partial)
+        raise
+    show_receipt(reply.payment)
+    terminal.say_json(reply)
 
 
 def show_receipt(payment: Payment | None) -> None:

@@ -4,14 +4,15 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from typing import Any, TypeVar, cast
 
 import httpx
 
 from pearl_x402.chat.reader import ReplyReader
 from pearl_x402.chat.reply import Delta
-from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait
+from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait, WaitBriefly
 from pearl_x402.transport.asynchronous import AsyncBody, AsyncTransport
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class AsyncDriver:
     async def next_batch(self, response: httpx.Response, reader: ReplyReader) -> list[Delta]:
         """The next deltas to arrive, or none once the reader is done."""
         body = cast(AsyncBody, response.stream)
+        deltas: list[Delta] = []
         try:
             while not reader.done:
                 if deltas := reader.feed(await body.read()):
@@ -53,9 +55,9 @@ class AsyncDriver:
             if not reader.failure:
                 await body.linger()
         except httpx.RequestError as failure:
-            reader.cut(str(failure))
+            deltas = reader.end(str(failure))
         body.close()
-        return []
+        return deltas
 
     def close(self, response: httpx.Response | None) -> None:
         if response is not None:
@@ -64,7 +66,10 @@ class AsyncDriver:
     async def _perform(self, step: Step[Any]) -> Any:
         match step:
             case Wait(future):
-                return await asyncio.wrap_future(future)
+                await _until_done(future, None)
+                return future.result()
+            case WaitBriefly(future, seconds):
+                return await _until_done(future, seconds)
             case Read(response, limit, seconds):
                 return await _read(
                     cast(AsyncBody, response.stream), limit, time.monotonic() + seconds
@@ -79,6 +84,20 @@ class AsyncDriver:
                 return await asyncio.sleep(seconds)
 
 
+async def _until_done(future: Future[Any], seconds: float | None) -> None:
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    future.add_done_callback(wake)
+    timer = seconds and loop.call_later(seconds, done.set)
+    await done.wait()
+    if timer:
+        timer.cancel()
+
+
 async def _read(body: AsyncBody, limit: int, deadline: float) -> bytes:
     content = bytearray()
     with closing(body):
@@ -89,5 +108,13 @@ async def _read(body: AsyncBody, limit: int, deadline: float) -> bytes:
 
 async def _call(function: Callable[[], Any]) -> Any:
     is_async = inspect.iscoroutinefunction(function)
-    result = function() if is_async else await asyncio.to_thread(function)
+    result = function() if is_async else await asyncio.to_thread(_without_stop_iteration, function)
     return await result if inspect.isawaitable(result) else result
+
+
+def _without_stop_iteration(function: Callable[[], T]) -> T:
+    """An asyncio future cannot hold that exception, and would never finish."""
+    try:
+        return function()
+    except StopIteration as stop:
+        raise RuntimeError("the function raised StopIteration") from stop

@@ -3,14 +3,14 @@
 import inspect
 import time
 from collections.abc import Awaitable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar, cast
 
 import httpx
 
 from pearl_x402.chat.reader import ReplyReader
 from pearl_x402.chat.reply import Delta
-from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait
+from pearl_x402.flow.steps import Call, Flow, Pump, Read, Send, Sleep, Step, Wait, WaitBriefly
 from pearl_x402.transport.blocking import Body, Transport
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Driver:
     def next_batch(self, response: httpx.Response, reader: ReplyReader) -> list[Delta]:
         """The next deltas to arrive, or none once the reader is done."""
         body = cast(Body, response.stream)
+        deltas: list[Delta] = []
         try:
             while not reader.done:
                 if deltas := reader.feed(body.read()):
@@ -52,9 +53,9 @@ class Driver:
             if not reader.failure:
                 body.linger()
         except httpx.RequestError as failure:
-            reader.cut(str(failure))
+            deltas = reader.end(str(failure))
         body.close()
-        return []
+        return deltas
 
     def close(self, response: httpx.Response | None) -> None:
         if response is not None:
@@ -64,6 +65,10 @@ class Driver:
         match step:
             case Wait(future):
                 return future.result()
+            case WaitBriefly(future, seconds):
+                with suppress(TimeoutError):
+                    future.result(seconds)
+                return None
             case Read(response, limit, seconds):
                 return _read(cast(Body, response.stream), limit, time.monotonic() + seconds)
             case Pump(response, reader, to_first_output):
@@ -86,9 +91,11 @@ def _read(body: Body, limit: int, deadline: float) -> bytes:
 
 
 def _await(awaitable: Awaitable[T]) -> T:
-    """On a thread of its own, since the caller's may be running an event loop already."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, asyncio.wait_for(awaitable, None)).result()
+    coroutine = asyncio.wait_for(awaitable, None)
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as pool:  # this thread has a loop already, as in a notebook
+        return pool.submit(asyncio.run, coroutine).result()

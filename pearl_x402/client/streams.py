@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from pearl_x402.chat.reply import Delta, Reply
-from pearl_x402.errors import InvalidRequestError
+from pearl_x402.errors import InvalidRequestError, PearlError
 from pearl_x402.flow.answer import Answer
 from pearl_x402.flow.steps import Flow
 from pearl_x402.payment import Payment
@@ -22,7 +23,8 @@ class _BaseStream:
         self._close_response = driver.close
         self._opening = None if isinstance(source, Answer) else source
         self._answer = source if isinstance(source, Answer) else None
-        self._closed = False
+        self._started = self._closed = False
+        self._failure: PearlError | None = None
 
     @property
     def reply(self) -> Reply:
@@ -35,21 +37,42 @@ class _BaseStream:
         return self._answer.payment if self._answer else None
 
     def close(self) -> None:
-        """Drops the connection. The payment stays on record."""
-        self._opening, self._closed = None, True
+        """Drops the connection, from any thread or task. A payment stays on record."""
+        self._closed = True
+        if self._opening:
+            with suppress(ValueError):  # it is running in another thread, which will see _closed
+                self._opening.close()
         if self._answer:
             self._close_response(self._answer.response)
             self._answer.abandon()
 
     def _interrupt(self, interruption: BaseException) -> None:
+        self._failure = interruption if isinstance(interruption, PearlError) else None
         self._opened().abandon(interruption)
         self.close()
 
     def _open(self) -> Flow[None]:
-        # Taken first, so that a failed stream cannot be started, and paid for, a second time.
-        opening, self._opening = self._opening, None
-        if opening:
-            self._answer = yield from opening
+        if self._failure:
+            raise self._failure
+        # Only once, so that a failed stream cannot be started, and paid for, a second time.
+        if self._opening and not self._started:
+            self._started = True
+            try:
+                self._answer = yield from self._opening
+            except PearlError as error:
+                self._failure = error
+                raise
+            except Exception:
+                if not self._closed:
+                    raise
+            if self._closed:
+                self.close()
+                cause = "The stream was closed before it had opened."
+                self._failure = InvalidRequestError(
+                    cause, "`payments` shows whether it had signed."
+                )
+                self._failure.money = ""
+                raise self._failure
 
     def _opened(self) -> Answer:
         if self._answer is None:

@@ -26,7 +26,11 @@ from pearl_x402.text import did_you_mean, one_line
 KEY_VARIABLE = "PEARL_WALLET_KEY"
 DEFAULT_WALLET = "default"
 _VARIABLES = {f"PEARL_{name.upper()}": name for name in Overrides.model_fields}
-_LIMIT_LIKE = re.compile(r"PEARL_.*(MAX|LIMIT|BUDGET|PER_?(CALL|DAY))", re.IGNORECASE)
+# A variable that was meant to restrict spending, and is not somebody's secret.
+_LIMIT_LIKE = re.compile(
+    r"PEARL_(?!.*(KEY|PASSWORD|TOKEN)).*(MAX|LIMIT|BUDGET|CAP|DAILY|PER_?(CALL|DAY)|PAYEE|LEDGER)",
+    re.IGNORECASE,
+)
 
 
 class Options(TypedDict, total=False):
@@ -133,7 +137,9 @@ def _read_variables(env: Mapping[str, str]) -> dict[str, Any]:
     for variable in env.keys() - _VARIABLES.keys():
         if _LIMIT_LIKE.match(variable):
             advice = did_you_mean(variable.upper(), _VARIABLES)
-            raise ConfigError(f"{one_line(variable)} looks like a limit, but is none.", advice)
+            raise ConfigError(
+                f"{one_line(variable)} is not a setting, so it would limit nothing.", advice
+            )
     values: dict[str, Any] = {name: env[v].strip() for v, name in _VARIABLES.items() if v in env}
     if "allowed_payees" in values:
         values["allowed_payees"] = values["allowed_payees"].replace(",", " ").split()

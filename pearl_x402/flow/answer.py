@@ -9,17 +9,18 @@ from pearl_x402.chat.reply import Delta, Reply
 from pearl_x402.errors import IncompleteStreamError
 from pearl_x402.flow.purchase import Purchase
 from pearl_x402.flow.refusals import request_id
-from pearl_x402.flow.steps import Flow, Wait
-from pearl_x402.ledger.updates import Outcome
+from pearl_x402.flow.steps import Flow
 from pearl_x402.payment import Payment
+from pearl_x402.routing.providers import Route
 from pearl_x402.text import one_line, sentence
 
 
 class Answer:
     def __init__(
-        self, model: str, response: httpx.Response, purchase: Purchase | None, patience: float
+        self, route: Route, response: httpx.Response, purchase: Purchase | None, patience: float
     ) -> None:
-        self.model = model
+        self.model = route.model
+        self._provider = route.provider
         self.response = response
         self.reader = ReplyReader(patience)
         self.unread: Iterator[Delta] = iter(())  # parsed, but not yet taken by the caller
@@ -37,13 +38,14 @@ class Answer:
         """Once the reader is done: record the outcome, then return the reply or raise."""
         reader = self.reader
         if self._purchase:
-            outcome = Outcome.PARTIAL if reader.failure else Outcome.DELIVERED
-            yield from Wait(self._purchase.end(outcome if reader.has_output else Outcome.NOTHING))
+            whole = not reader.failure
+            yield from self._purchase.answer_ended(whole=whole, has_output=reader.has_output)
         if not reader.failure:
             return self.reply()
+        said = one_line(self._provider.without_key(reader.failure))
         error = IncompleteStreamError(
-            sentence(f"The reply from {self.model} broke off: {one_line(reader.failure)}"),
-            "What arrived is in this error's `partial`." if reader.has_output else "",
+            sentence(f"The reply from {self.model} broke off: {said}"),
+            "What arrived is kept, as the partial reply." if reader.has_output else "",
             payment=self.payment,
         )
         error.partial = self.reply()

@@ -10,7 +10,7 @@ import httpx
 from pydantic_core import to_json
 
 from pearl_x402.chat.messages import Prompt, build_messages
-from pearl_x402.chat.options import model_parameters
+from pearl_x402.chat.options import check_options, model_parameters
 from pearl_x402.chat.reply import Reply
 from pearl_x402.config.settings import Settings
 from pearl_x402.errors import (
@@ -29,7 +29,6 @@ from pearl_x402.flow.purchase import Purchase
 from pearl_x402.flow.sending import build_request, read_error_body, send
 from pearl_x402.flow.steps import Flow, Pump, Read
 from pearl_x402.flow.terms import Terms, read_terms
-from pearl_x402.ledger.updates import Outcome
 from pearl_x402.money import to_usd
 from pearl_x402.protocol.offers import Offer, acceptable_offers
 from pearl_x402.routing import research
@@ -73,12 +72,14 @@ class Calls:
     def question(
         self, prompt: Prompt, options: Mapping[str, Any], *, streamed: bool = False
     ) -> Question:
+        check_options(options)
         messages = build_messages(prompt, options.get("system"), options.get("images"))
         return self._question({"messages": messages}, options, streamed)
 
     def raw_question(
         self, prompt: str, options: Mapping[str, Any], *, streamed: bool = False
     ) -> Question:
+        check_options(options)
         if not prompt or not isinstance(prompt, str):
             raise InvalidRequestError("A raw prompt must be a string that is not empty.")
         if options.get("system") or options.get("images"):
@@ -139,8 +140,6 @@ class Calls:
         models = [model, fallback] if isinstance(fallback, str) else [model, *fallback]
         routes = [self.router.route(model) for model in models]
         template = options.get("template")
-        if not isinstance(template, str | None):
-            raise InvalidRequestError("template must be a template's name.")
         for route in routes:
             if template is not None and not route.is_dolphin:
                 cause = f"A template works only with Dolphin models, and {route.model} is not one."
@@ -152,14 +151,14 @@ class Calls:
 
     def _open(self, route: Route, question: Question) -> Flow[Answer]:
         route, request = yield from self._request(route, question)
-        retries, purchase = self._settings.max_retries, None
+        purchase = None
         if route.pay == "x402":
-            order = Order(request, route.model, question.terms, retries)
+            order = Order(request, route.model, question.terms)
             response, purchase = yield from self._checkout.fetch(order)
         else:
-            response = yield from send(request, retries)
+            response = yield from send(request, self._settings.max_retries)
         yield from _raise_unless_reply(route, response, purchase)
-        return Answer(route.model, response, purchase, question.timeout)
+        return Answer(route, response, purchase, question.timeout)
 
     def _request(self, route: Route, question: Question) -> Flow[tuple[Route, httpx.Request]]:
         provider, body = route.provider, dict(question.body)
@@ -194,10 +193,10 @@ def _raise_unless_reply(
     if response.is_success:
         return
     if purchase:
-        purchase.end(Outcome.NOTHING)
+        yield from purchase.refused(response.status_code)
     error = refusals.call_error(route, response, (yield from read_error_body(response)))
     if purchase:
-        yield from purchase.fail(error)
+        error.payment = purchase.payment
     raise error
 
 

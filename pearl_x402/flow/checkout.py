@@ -13,7 +13,6 @@ from pearl_x402.config.values import is_private_channel
 from pearl_x402.errors import (
     NOTHING_SIGNED,
     ConfigError,
-    PaymentRejectedError,
     PearlError,
 )
 from pearl_x402.flow import refusals
@@ -23,7 +22,6 @@ from pearl_x402.flow.sending import read_error_body, send
 from pearl_x402.flow.steps import Call, Flow
 from pearl_x402.flow.terms import Terms
 from pearl_x402.ledger.claims import Claim
-from pearl_x402.ledger.updates import Outcome
 from pearl_x402.payment import Payment
 from pearl_x402.protocol.challenge import Challenge, find_challenge
 from pearl_x402.protocol.schemes import SCHEMES, TypedData, permit_document, permit_info
@@ -36,7 +34,7 @@ class Order:
     request: httpx.Request
     model: str
     terms: Terms
-    retries: int  # of the unpaid request
+    repeatable: bool = True  # false when doing the work twice could do harm
 
 
 class Checkout:
@@ -46,7 +44,8 @@ class Checkout:
 
     def fetch(self, order: Order) -> Flow[tuple[httpx.Response, Purchase | None]]:
         """The seller's response, paid for if need be. The caller must end the purchase."""
-        response = yield from send(order.request, order.retries)
+        retries = self._account.settings.max_retries if order.repeatable else 0
+        response = yield from send(order.request, retries)
         if response.status_code != 402:
             return response, None
         challenge = yield from read_challenge(order.request, response)
@@ -59,10 +58,9 @@ class Checkout:
         purchase = Purchase(self._account.ledger, payment)
         try:
             header = yield from self._payment_header(challenge, claim, payment)
-            return (yield from self._resend(order.request, header, purchase)), purchase
+            return (yield from self._resend(order, header, purchase)), purchase
         except PearlError as error:
-            broke = isinstance(error, PaymentRejectedError) and error.out_of_funds
-            yield from purchase.fail(error, Outcome.EXCUSED if broke else Outcome.NOTHING)
+            yield from purchase.fail(error)
             raise
         except BaseException as interruption:
             purchase.abandon(interruption)
@@ -89,14 +87,16 @@ class Checkout:
             raise ConfigError(f"The wallet did not sign: {one_line(error)}.") from error
 
     def _resend(
-        self, unpaid: httpx.Request, header: tuple[str, str], purchase: Purchase
+        self, order: Order, header: tuple[str, str], purchase: Purchase
     ) -> Flow[httpx.Response]:
+        unpaid = order.request
         request = httpx.Request(
             unpaid.method, unpaid.url, stream=unpaid.stream, extensions=unpaid.extensions
         )
         request.headers = unpaid.headers.copy()
         request.headers[header[0]] = header[1]
-        response = yield from send(request, self._account.settings.max_retries, purchase)
+        retries = self._account.settings.max_retries
+        response = yield from send(request, retries, purchase, after_timeout=order.repeatable)
         if response.status_code == 402:
             body = yield from read_error_body(response)
             resent = purchase.times_sent > 1

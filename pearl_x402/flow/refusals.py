@@ -23,8 +23,7 @@ _RECONCILE = "`pearl-x402 reconcile` asks the chain whether it was charged."
 
 def status_error(provider: Provider, response: httpx.Response, body: bytes) -> APIError:
     status = response.status_code
-    if provider.api_key:
-        body = body.replace(provider.api_key.strip().encode(), b"[redacted]")
+    body = provider.without_key(body.decode("latin-1")).encode("latin-1")
     cause = _answered(provider.name, status, body)
     if status == 402 and provider.pay == "key":
         advice = "The account is out of credits: top it up, then try again."
@@ -37,12 +36,9 @@ def status_error(provider: Provider, response: httpx.Response, body: bytes) -> A
 def call_error(route: Route, response: httpx.Response, body: bytes) -> APIError:
     """For any answer to a call that is neither a reply nor a challenge that may be paid."""
     supported = (json_object(body) or {}).get("supported")
-    if isinstance(supported, list) or (response.status_code, route.provider.name) == (
-        404,
-        RESEARCH,
-    ):
-        names = [str(name) for name in supported or ()]
-        return _identified(unknown_model(route.model, names), response, body)
+    names = list(map(str, supported)) if isinstance(supported, list) else None
+    if names is not None or (response.status_code, route.provider.name) == (404, RESEARCH):
+        return _identified(unknown_model(route.model, names or []), response, body)
     error = status_error(route.provider, response, body)
     if error.status == 402 and route.pay == "free":
         error.advice = f"{route.model} is meant to be free, so it is never paid for."

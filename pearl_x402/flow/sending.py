@@ -5,12 +5,12 @@ import time
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from itertools import count
-from typing import Protocol
 
 import httpx
 
 from pearl_x402 import sizes
-from pearl_x402.errors import NetworkError
+from pearl_x402.errors import ConfigError, NetworkError
+from pearl_x402.flow.purchase import Purchase
 from pearl_x402.flow.steps import Flow, Read, Send, Sleep
 from pearl_x402.text import one_line, sentence
 from pearl_x402.version import __version__
@@ -20,20 +20,6 @@ _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 8.0
 _CONNECT_SECONDS = 10.0
 _ERROR_BODY_SECONDS = 10.0
-
-_parsed_url = lru_cache(maxsize=64)(httpx.URL)
-
-
-class Witness(Protocol):
-    """Follows the attempts of a request that carries a signature."""
-
-    def sending(self) -> None: ...
-
-    def never_sent(self) -> None: ...
-
-    def answered(self, response: httpx.Response) -> None: ...
-
-    def may_resend(self, after_seconds: float) -> bool: ...
 
 
 def build_request(
@@ -54,13 +40,18 @@ def build_request(
 
 
 def send(
-    request: httpx.Request, retries: int, witness: Witness | None = None
+    request: httpx.Request,
+    retries: int,
+    purchase: Purchase | None = None,
+    *,
+    after_timeout: bool = True,
 ) -> Flow[httpx.Response]:
     """The last response, whatever its status. Raises NetworkError when there is none."""
     for attempt in count():
-        outcome = yield from _attempt(request, witness)
-        wait = _wait_before_retry(outcome, attempt) if attempt < retries else None
-        if wait is None or (witness and not witness.may_resend(wait)):
+        outcome = yield from _attempt(request, purchase)
+        may_retry = attempt < retries and (after_timeout or type(outcome) is not httpx.ReadTimeout)
+        wait = _wait_before_retry(outcome, attempt) if may_retry else None
+        if wait is None or (purchase and not purchase.may_resend(wait)):
             break
         if isinstance(outcome, httpx.Response):
             yield from read_error_body(outcome)  # which frees the connection for the retry
@@ -95,19 +86,27 @@ def retry_after(response: httpx.Response) -> float | None:
         return None
 
 
+@lru_cache(maxsize=64)
+def _parsed_url(url: str) -> httpx.URL:
+    try:
+        return httpx.URL(url)
+    except (httpx.InvalidURL, ValueError) as error:
+        raise ConfigError(f"{url} is not a valid URL: {one_line(error)}.") from None
+
+
 def _attempt(
-    request: httpx.Request, witness: Witness | None
+    request: httpx.Request, purchase: Purchase | None
 ) -> Flow[httpx.Response | httpx.RequestError]:
-    if witness:
-        witness.sending()
+    if purchase:
+        purchase.sending()
     try:
         response = yield from Send(request)
     except httpx.RequestError as failure:
-        if witness and isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout):
-            witness.never_sent()
+        if purchase and isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout):
+            purchase.never_sent()
         return failure
-    if witness:
-        witness.answered(response)
+    if purchase:
+        purchase.answered(response)
     return response
 
 

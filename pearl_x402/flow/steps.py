@@ -60,6 +60,14 @@ class Wait(Step[T]):
 
 
 @dataclass(repr=False)
+class WaitBriefly(Step[None]):
+    """Waits for a future that never fails, and goes on without it after `seconds`."""
+
+    future: Future[None]
+    seconds: float
+
+
+@dataclass(repr=False)
 class Call(Step[T]):
     """Runs a function that may block, or a user's function, which may be async."""
 

@@ -28,6 +28,8 @@ class ToolLoop:
     on_step: OnStep | None
 
     def run(self, question: Question) -> Flow[Run]:
+        if not isinstance(self.functions, list | tuple):
+            raise InvalidRequestError("tools must be a list of functions.")
         tools = {tool.name: tool for tool in map(Tool, self.functions)}
         if len(tools) < len(self.functions):
             raise InvalidRequestError("Two tools have the same name.")
@@ -70,10 +72,13 @@ class ToolLoop:
         return {"role": "tool", "tool_call_id": call.id, "content": result}
 
     def _result(self, call: ToolCall, reply: Reply, tools: dict[str, Tool]) -> Flow[str]:
-        if reply.finish_reason == "length":
-            return _error("the call was cut off by the token limit, and was not run")
+        if reply.finish_reason in ("length", "content_filter"):
+            return _error(f"the call was cut off ({reply.finish_reason}), and was not run")
         if call.name not in tools:
             return _error(f"there is no tool named {call.name}; the tools are {', '.join(tools)}")
+        # With no finish reason, empty arguments may be all that came before the token limit.
+        if not (call.arguments.strip() or reply.finish_reason) and tools[call.name].has_parameters:
+            return _error("the call may have been cut off: to pass no arguments, pass {}")
         try:
             function = tools[call.name].bind(call.arguments)
         except ValidationError as invalid:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from typing import Literal
 
 from pearl_x402.client.async_pearl import AsyncPearl
-from pearl_x402.errors import PearlError, missing_extra
+from pearl_x402.errors import IncompleteStreamError, PearlError, missing_extra
 from pearl_x402.records import as_json
 from pearl_x402.version import __version__
 
@@ -84,5 +84,7 @@ async def serve(pearl: AsyncPearl, customer: str | None) -> None:
 async def _result(work: Awaitable[object], leave_out: str = "") -> str:
     try:
         return as_json(await work, leave_out)
+    except IncompleteStreamError as error:
+        raise ToolError(f"{error}\n\n{error.partial.text}") from None
     except PearlError as error:
         raise ToolError(str(error)) from None

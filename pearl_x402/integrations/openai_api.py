@@ -11,11 +11,11 @@ from pydantic_core import to_json
 from pearl_x402.client.streams import AsyncStream, Stream
 from pearl_x402.errors import InvalidRequestError, PearlError
 from pearl_x402.flow.answer import Answer
-from pearl_x402.flow.calls import Calls, Question
+from pearl_x402.flow.calls import Calls
 from pearl_x402.flow.steps import Flow
 from pearl_x402.integrations import openai_replies as replies
 from pearl_x402.integrations.openai_requests import read_question
-from pearl_x402.integrations.openai_retries import RetryGuard
+from pearl_x402.ledger.claims import Once
 from pearl_x402.protocol.encoding import json_object
 from pearl_x402.text import one_line
 
@@ -35,6 +35,7 @@ class Incoming:
     headers: Mapping[str, str]
     body: bytes
     timeout: float | None = None
+    once: Once | None = None  # for a caller that brings no idempotency key
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,10 +81,8 @@ class Relay:
 
 
 class OpenAIApi:
-    def __init__(self, calls: Calls, guard: RetryGuard | None = None) -> None:
-        """`guard` is for callers across a socket, who can time out and try again."""
+    def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self._guard = guard
 
     def respond(self, incoming: Incoming) -> Flow[Outgoing]:
         path = incoming.path.rstrip("/")
@@ -104,13 +103,8 @@ class OpenAIApi:
         question = read_question(self._calls, request, incoming.headers, raw=raw)
         if incoming.timeout:
             question = replace(question, timeout=incoming.timeout)
-        if self._guard is None or question.terms.once:
-            return (yield from self._answer(question, request, raw=raw))
-        with self._guard.watching(incoming.body, incoming.headers) as once:
-            guarded = replace(question, terms=replace(question.terms, once=once))
-            return (yield from self._answer(guarded, request, raw=raw))
-
-    def _answer(self, question: Question, request: dict[str, Any], *, raw: bool) -> Flow[Outgoing]:
+        if incoming.once and not question.terms.once:
+            question = replace(question, terms=replace(question.terms, once=incoming.once))
         if not question.streamed:
             reply = yield from self._calls.ask(question)
             body = replies.Envelope(reply.model, raw=raw).whole(reply)

@@ -111,7 +111,10 @@ def error_body(message: str, code: str, status: int) -> dict[str, Any]:
 def describe_error(error: errors.PearlError) -> dict[str, Any]:
     name = type(error).__name__.removesuffix("Error")
     code = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return error_body(str(error), code, error_status(error))
+    body = error_body(str(error), code, error_status(error))
+    if isinstance(error, errors.IncompleteStreamError):
+        body["error"]["partial"] = error.partial.message
+    return body
 
 
 def error_event(error: errors.PearlError) -> bytes:

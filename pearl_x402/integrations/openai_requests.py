@@ -16,8 +16,6 @@ def read_question(
 ) -> Question:
     if request.get("n") not in (None, 1) or request.get("logprobs") not in (None, False):
         raise InvalidRequestError("Neither n above 1 nor logprobs is supported.")
-    if not isinstance(request.get("fallback") or "", str | list):
-        raise InvalidRequestError("fallback must be a list of model ids.")
     body = {k: v for k, v in request.items() if v is not None and k not in _NOT_FORWARDED}
     if "max_completion_tokens" in body:
         body["max_tokens"] = body.pop("max_completion_tokens")

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from pearl_x402.config.values import service_url
-from pearl_x402.errors import ConfigError
+from pearl_x402.errors import ConfigError, DuplicateCallError
 from pearl_x402.flow.checkout import Order
 from pearl_x402.flow.purchase import Purchase
 from pearl_x402.flow.sending import no_answer, send
-from pearl_x402.flow.steps import Flow, Wait
+from pearl_x402.flow.steps import Flow
 from pearl_x402.flow.terms import Terms, read_terms
-from pearl_x402.ledger.updates import Outcome
 
 if TYPE_CHECKING:
     from pearl_x402.client.async_pearl import AsyncPearl
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from pearl_x402.client.pearl import Pearl
 
 _SAFE_TO_REPEAT = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
-_DECODED_BY_THE_TRANSPORTS = {"Accept-Encoding": "gzip, deflate"}
 
 
 def sync_client(pearl: Pearl, origin: str, terms: Terms) -> httpx.Client:
@@ -44,29 +42,35 @@ class _Buyer:
 
     def client_options(self) -> dict[str, Any]:
         timeout = httpx.Timeout(self.pearl.settings.timeout, connect=10)
-        return {
-            "base_url": self.base_url,
-            "timeout": timeout,
-            "headers": _DECODED_BY_THE_TRANSPORTS,
-        }
+        return {"base_url": self.base_url, "timeout": timeout}
 
     def fetch(self, request: httpx.Request, driver: Any) -> Flow[httpx.Response]:
         """The body has been read already, so that the same bytes can be sent twice."""
         if request.headers.pop("transfer-encoding", None):
             request.headers["content-length"] = str(len(request.content))
+        request.headers["accept-encoding"] = "gzip, deflate"  # all that the transports decode
         url, base = request.url, self.base_url
         if (url.scheme, url.host, url.port) != (base.scheme, base.host, base.port):
             return (yield from send(request, retries=0))
         once = read_terms(None, request.headers.get("idempotency-key"), None).once
         # The query is left out of the ledger: it may hold a key or private text.
         resource = f"{url.netloc.decode()}{url.raw_path.decode().partition('?')[0]}"[:256]
-        retries = self.pearl.settings.max_retries if request.method in _SAFE_TO_REPEAT else 0
-        order = Order(request, resource, replace(self.terms, once=once), retries)
+        if earlier := request.extensions.get("pearl_payment"):
+            cause = (
+                "This request was paid for, and then asked to authenticate. It was not paid again."
+            )
+            raise DuplicateCallError(
+                cause, "Send credentials with the first request.", payment=earlier
+            )
+        repeatable = request.method in _SAFE_TO_REPEAT
+        order = Order(request, resource, replace(self.terms, once=once), repeatable)
         response, purchase = yield from self.pearl.checkout.fetch(order)
         if purchase is None:
             return response
         if response.is_error:
-            purchase.end(Outcome.NOTHING)
+            yield from purchase.refused(response.status_code)
+        if response.status_code == 401:  # an httpx Auth answers by sending the request again
+            request.extensions["pearl_payment"] = purchase.payment
         response.stream = _PaidBody(request, response, purchase, driver)
         return response
 
@@ -119,13 +123,13 @@ class _PaidBody(httpx.SyncByteStream, httpx.AsyncByteStream):
 
     def close(self) -> None:
         self._body.close()
-        self._purchase.abandon(None)
+        self._purchase.abandon()
 
     async def aclose(self) -> None:
         self.close()
 
     def _delivered(self) -> Flow[None]:
-        yield from Wait(self._purchase.end(Outcome.DELIVERED))
+        yield from self._purchase.answer_ended(whole=True, has_output=True)
         self._extensions["payment"] = self._purchase.payment
 
     def _broken(self, failure: httpx.RequestError) -> Flow[None]:

@@ -7,6 +7,7 @@ import secrets
 import socket
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pearl_x402 import sizes
@@ -21,7 +22,7 @@ try:
     import uvicorn
     from starlette.requests import ClientDisconnect, Request
     from starlette.responses import Response
-    from starlette.types import Receive, Scope, Send
+    from starlette.types import Message, Receive, Scope, Send
 except ImportError:
     raise missing_extra("The proxy", "serve") from None
 
@@ -40,7 +41,8 @@ class Proxy:
         self._token = token.encode()
         self._hosts = {host.lower() for host in hosts}
         self._origins = {f"{scheme}://{h}" for h in self._hosts for scheme in ("http", "https")}
-        self._api = OpenAIApi(pearl.calls, RetryGuard(self._token))
+        self._api = OpenAIApi(pearl.calls)
+        self._guard = RetryGuard(self._token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -52,12 +54,28 @@ class Proxy:
             return None
         if isinstance(admitted, Outgoing):
             return await self._send(admitted, request, send)
-        # A caller that leaves cancels its call, which closes the connection and keeps the record.
+        return await self._answer_unless_left(admitted, request, send)
+
+    async def _answer_unless_left(self, incoming: Incoming, request: Request, send: Send) -> None:
+        """Leaving cancels the call, which closes its connection and keeps its record."""
+        once = self._guard.once(incoming.body, incoming.headers)
+        has_output = False
+
+        async def watched_send(message: Message) -> None:
+            nonlocal has_output
+            has_output = has_output or "body" in message
+            await send(message)
+
+        async def answer() -> None:
+            out = await self._pearl.driver.run(self._api.respond(replace(incoming, once=once)))
+            await self._send(out, request, watched_send)
+
         async with asyncio.TaskGroup() as group:
-            call = group.create_task(self._answer(admitted, request, send))
-            await receive()  # returns when the caller has left, or has had its whole answer
+            call = group.create_task(answer())
+            await request.receive()  # returns when the caller has left, or has had its whole answer
             call.cancel()
-        return None
+            if not has_output:
+                self._guard.caller_gave_up(once)
 
     def _turn_away(self, request: Request) -> Outgoing | None:
         headers = request.headers
@@ -75,9 +93,6 @@ class Proxy:
         if int(headers.get("content-length", 0)) > sizes.REQUEST:
             return refusal(413, "request_too_large", _TOO_LARGE)
         return None
-
-    async def _answer(self, incoming: Incoming, request: Request, send: Send) -> None:
-        await self._send(await self._pearl.driver.run(self._api.respond(incoming)), request, send)
 
     async def _send(self, out: Outgoing, request: Request, send: Send) -> None:
         if not isinstance(out.body, Relay):

@@ -35,6 +35,10 @@ class Provider:
     def chat_url(self) -> str:
         return self.url + ("/chat" if self.name == GATEWAY else "/chat/completions")
 
+    def without_key(self, text: str) -> str:
+        """For what the provider says, which may repeat the key that it was sent."""
+        return text.replace(self.api_key.strip(), "[redacted]") if self.api_key else text
+
     def credentials(self) -> dict[str, str]:
         if self.pay != "key":
             return {}

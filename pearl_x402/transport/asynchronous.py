@@ -1,8 +1,9 @@
 """The async transport, over aiohttp."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
+from weakref import WeakSet
 
 import aiohttp
 import httpx
@@ -11,15 +12,61 @@ from yarl import URL
 
 from pearl_x402 import sizes
 from pearl_x402.forks import ForkAware
-from pearl_x402.transport.common import LINGER_SECONDS, Environment, decoded_headers, timeouts
+from pearl_x402.transport.common import (
+    INVALID_REQUEST,
+    LINGER_SECONDS,
+    Environment,
+    decoded_headers,
+    timeouts,
+)
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
 
 
+# Finalizing a parent's session in a forked child would stop the parent's sockets being polled.
+_inherited: list[object] = []
+
+
+class _Pool:
+    """One event loop's connections. Closing waits for the replies that are still coming."""
+
+    def __init__(self) -> None:
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Content-Type",),
+            max_field_size=sizes.HEADER,
+        )
+        self.in_use: WeakSet[AsyncBody] = WeakSet()
+        self._loop = asyncio.get_running_loop()
+        self._retired = False
+
+    async def retire(self) -> None:
+        self._retired = True
+        if not self.in_use:
+            await self.session.close()
+
+    def release(self, body: "AsyncBody") -> None:
+        self.in_use.discard(body)
+        if self._retired and not (self.in_use or self.session.closed or self._loop.is_closed()):
+            asyncio.run_coroutine_threadsafe(self.session.close(), self._loop)
+
+
 class AsyncBody(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
+    _response: aiohttp.ClientResponse
+
+    def __init__(self, pool: _Pool) -> None:
+        self._pool = pool
+        pool.in_use.add(self)
+
+    async def open(self, sending: Awaitable[aiohttp.ClientResponse]) -> aiohttp.ClientResponse:
+        try:
+            self._response = await sending
+        except BaseException:
+            self._pool.release(self)
+            raise
+        return self._response
 
     async def read(self) -> bytes:
         """The next bytes to arrive, or none at the end."""
@@ -47,6 +94,7 @@ class AsyncBody(httpx.AsyncByteStream):
         """Not a coroutine, so a cancellation cannot interrupt it."""
         # A body that arrived to its end has given its connection back already.
         self._response.close()
+        self._pool.release(self)
 
     async def aclose(self) -> None:
         self.close()
@@ -55,44 +103,47 @@ class AsyncBody(httpx.AsyncByteStream):
 class AsyncTransport(httpx.AsyncBaseTransport, ForkAware):
     def start_afresh(self) -> None:
         self._environment = Environment()
-        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        _inherited.extend(getattr(self, "_pools", {}).values())
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         connect, read = timeouts(request)
+        pool = self._pool()
+        sending = pool.session.request(
+            request.method,
+            URL(str(request.url), encoded=True),
+            data=await request.aread() or None,
+            headers=request.headers.multi_items(),
+            timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read),
+            proxy=self._environment.proxy_for(request.url),
+            ssl=self._environment.tls if request.url.scheme == "https" else True,
+            allow_redirects=False,
+            middlewares=() if request.method == "POST" else (_never_resend,),
+        )
+        body = AsyncBody(pool)
         try:
-            response = await self._session().request(
-                request.method,
-                URL(str(request.url), encoded=True),
-                data=await request.aread() or None,
-                headers=request.headers.multi_items(),
-                timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read),
-                proxy=self._environment.proxy_for(request.url),
-                ssl=self._environment.tls if request.url.scheme == "https" else True,
-                allow_redirects=False,
-                middlewares=() if request.method == "POST" else (_never_resend,),
-            )
+            # aiohttp's own timeouts cover neither a stalled upload nor dripping headers.
+            async with asyncio.timeout(read and read + (connect or 0)):
+                response = await body.open(sending)
         except _FAILURES as failure:
             raise _as_httpx(failure) from None
+        except ValueError:
+            raise httpx.LocalProtocolError(INVALID_REQUEST) from None
         headers = decoded_headers(response.raw_headers)
-        return httpx.Response(response.status, headers=headers, stream=AsyncBody(response))
+        return httpx.Response(response.status, headers=headers, stream=body)
 
     async def aclose(self) -> None:
-        if session := self._sessions.pop(asyncio.get_running_loop(), None):
-            await session.close()
+        if pool := self._pools.pop(asyncio.get_running_loop(), None):
+            await pool.retire()
 
-    def _session(self) -> aiohttp.ClientSession:
-        """A session belongs to one event loop, and a client may be used from several."""
+    def _pool(self) -> _Pool:
+        """A client may be used from several event loops."""
         loop = asyncio.get_running_loop()
-        if loop not in self._sessions:
-            for ended in [other for other in list(self._sessions) if other.is_closed()]:
-                self._sessions.pop(ended, None)
-            self._sessions[loop] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                skip_auto_headers=("Content-Type",),
-                max_field_size=sizes.HEADER,
-            )
-        return self._sessions[loop]
+        if loop not in self._pools:
+            for ended in [other for other in list(self._pools) if other.is_closed()]:
+                self._pools.pop(ended, None)
+            self._pools[loop] = _Pool()
+        return self._pools[loop]
 
 
 async def _never_resend(

@@ -11,12 +11,14 @@ from urllib3 import exceptions
 
 from pearl_x402.forks import ForkAware
 from pearl_x402.transport.common import (
+    INVALID_REQUEST,
     LINGER_SECONDS,
     PACKET,
     Environment,
     decoded_headers,
     timeouts,
 )
+from pearl_x402.transport.interim import POOLS
 
 _IDLE_CONNECTIONS = 256
 _FAILURES = (exceptions.HTTPError, OSError)
@@ -37,7 +39,13 @@ class Body(httpx.SyncByteStream):
         try:
             return next(self._packets, b"")
         except _FAILURES as failure:
-            raise _as_httpx(failure) from None
+            self._packets = _failing(_as_httpx(failure))
+            # The part of an HTTP chunk that came before the cut was paid for too.
+            held = getattr(failure.args[-1] if failure.args else None, "partial", None)
+            is_plain = "content-encoding" not in self._response.headers
+            return held if held and isinstance(held, bytes) and is_plain else self.read()
+        except (AttributeError, ValueError):  # how http.client finds that it has been closed
+            raise httpx.ReadError("the stream was closed") from None
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.read, b"")
@@ -51,6 +59,9 @@ class Body(httpx.SyncByteStream):
 
     def close(self) -> None:
         # A body that was read to its end has given its connection back already.
+        if self._response.connection:
+            with suppress(OSError, RuntimeError, ValueError):
+                self._response.shutdown()  # which wakes a reader in another thread
         self._response.close()
         self._response.release_conn()
 
@@ -62,12 +73,15 @@ class Transport(httpx.BaseTransport, ForkAware):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         connect, read = timeouts(request)
+        body = request.read()
+        if len(body) > PACKET:
+            connect = read  # urllib3 uploads under the connect timeout
         try:
             response = self._manager(request.url).urlopen(
                 request.method,
                 str(request.url),
-                body=request.read() or None,
-                headers=dict(request.headers.items()),
+                body=body or None,
+                headers=dict(httpx.Headers(request.headers, "latin-1").items()),
                 timeout=urllib3.Timeout(connect=connect, read=read),
                 retries=False,
                 redirect=False,
@@ -75,6 +89,8 @@ class Transport(httpx.BaseTransport, ForkAware):
             )
         except _FAILURES as failure:
             raise _as_httpx(failure) from None
+        except ValueError:
+            raise httpx.LocalProtocolError(INVALID_REQUEST) from None
         raw = ((k.encode("latin-1"), v.encode("latin-1")) for k, v in response.headers.items())
         return httpx.Response(response.status, headers=decoded_headers(raw), stream=Body(response))
 
@@ -86,8 +102,15 @@ class Transport(httpx.BaseTransport, ForkAware):
         proxy = self._environment.proxy_for(url)
         if (url.scheme, proxy) not in self._managers:
             tls = self._environment.tls if url.scheme == "https" else None
-            self._managers[url.scheme, proxy] = _new_manager(proxy, tls)
+            manager = _new_manager(proxy, tls)
+            manager.pool_classes_by_scheme = POOLS
+            self._managers[url.scheme, proxy] = manager
         return self._managers[url.scheme, proxy]
+
+
+def _failing(error: httpx.RequestError) -> Iterator[bytes]:
+    yield from ()
+    raise error
 
 
 def _new_manager(proxy: str | None, tls: ssl.SSLContext | None) -> urllib3.PoolManager:

@@ -12,6 +12,8 @@ from pearl_x402.config.values import is_loopback
 PACKET = 256 * 1024
 # After a reply's last event, how long to wait for the body's end, which frees the connection.
 LINGER_SECONDS = 0.25
+# In place of the library's own message, which quotes a value that may be a secret.
+INVALID_REQUEST = "a header or the URL holds a character that HTTP does not allow"
 
 
 class Environment:

@@ -1,9 +1,10 @@
 """An httpx client that pays one origin."""
 
+import httpx
 import pytest
 
 from pearl_x402 import APIError, ConfigError, DuplicateCallError, NetworkError, SpendLimitError
-from tests.seller import DROP, Respond, Seller, receipt
+from tests.seller import DROP, HANG, Respond, Seller, receipt
 
 
 @pytest.mark.parametrize("method", ["GET", "POST", "PUT", "DELETE"])
@@ -76,6 +77,29 @@ def test_an_unpaid_post_is_not_repeated(pearl, seller):
     seller.unpaid = [Respond(500)]
     with pearl.http_client(seller.url) as client:
         assert (client.post("/orders").status_code, len(seller.seen)) == (500, 1)
+
+
+def test_a_paid_post_that_timed_out_is_not_repeated(connect, seller):
+    seller.paid = [HANG]
+    with connect(timeout=0.5).http_client(seller.url) as client, pytest.raises(NetworkError):
+        client.post("/orders")
+    assert len(seller.signed) == 1
+
+
+def test_an_authentication_round_is_not_paid_again(pearl, seller):
+    seller.paid = [Respond(401, b"", {"WWW-Authenticate": 'Digest realm="a", nonce="b"'})]
+    seller.free = seller.unpaid
+    with pearl.http_client(seller.url) as client, pytest.raises(DuplicateCallError):
+        client.get("/thing", auth=httpx.DigestAuth("me", "secret"))
+    assert len(seller.nonces) == 1
+
+
+def test_a_bad_header_is_refused_without_being_shown(pearl, seller):
+    with pearl.http_client(seller.url) as client:
+        with pytest.raises(NetworkError, match="does not allow") as caught:
+            client.post("/thing", headers={"X-Key": "hunter2\n"})
+        assert "hunter2" not in str(caught.value)
+        assert client.get("/thing", headers={"X-Name": "🐚".encode()}).status_code == 200
 
 
 def test_an_origin_must_be_a_url(pearl):

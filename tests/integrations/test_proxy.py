@@ -5,7 +5,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import openai
 import pytest
 
 from pearl_x402 import Pearl
@@ -64,15 +63,16 @@ def test_a_retry_is_refused_even_by_a_restarted_proxy(env, seller):
     assert (again.status_code, never_paid.status_code, len(seller.nonces)) == (402, 200, 2)
 
 
-def test_an_unannounced_retry_after_a_timeout_is_refused(proxy, seller):
-    post(proxy, json=CALL | {"seed": 1})  # so that the timeout is not spent on start-up
-    seller.paid = [HANG, answer()]
-    with openai.OpenAI(base_url=proxy.url, api_key=TOKEN, max_retries=0, timeout=2) as sdk:
-        with pytest.raises(openai.APITimeoutError):
-            sdk.chat.completions.create(**CALL)
-        with pytest.raises(openai.APIStatusError, match="not bought again"):
-            sdk.chat.completions.create(**CALL)
-    assert len(seller.nonces) == 2
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_unannounced_retry_after_a_timeout_is_refused(proxy, seller, stream):
+    call = CALL | {"stream": stream}
+    post(proxy, json=call)
+    seller.paid = [answer(HANG), answer()]
+    with pytest.raises(httpx.ReadTimeout):
+        httpx.post(f"{proxy.url}/chat/completions", headers=BEARER, json=call, timeout=2)
+    assert seller.client_left.wait(30)
+    refusal = post(proxy, json=call)
+    assert (refusal.json()["error"]["code"], len(seller.nonces)) == ("duplicate_call", 2)
 
 
 def test_the_token_is_made_once_and_kept_private(env, home):
