@@ -94,12 +94,13 @@ def _hashed(key: str) -> str:
 
 
 def _since(tx: Transaction, monotonic: float) -> int:
-    """A moment on this process's clock, on the database's."""
-    return tx.now - int((time.monotonic() - monotonic + 1) * SECOND)
+    """A moment on this process's clock, on the database's. It errs early, never late."""
+    return tx.now - int((time.monotonic() - monotonic) * SECOND)
 
 
 def _check_not_repeated(tx: Transaction, once: Once) -> None:
-    since = 0 if once.lookback is None else _since(tx, once.began - once.lookback)
+    # A second to spare, since missing a repeat costs money.
+    since = 0 if once.lookback is None else _since(tx, once.began - once.lookback) - SECOND
     for key in once.clashes:
         first = tx.execute(
             f"""SELECT {PAYMENT_COLUMNS} FROM pearl_payments WHERE key_hash = ? AND created_at >= ?

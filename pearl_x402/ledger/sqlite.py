@@ -74,8 +74,8 @@ class SQLite(ForkAware):
         found = self._path.stat()
         if self._inode not in (None, found.st_ino):
             raise sqlite3.DatabaseError("the file was replaced while this client was using it")
-        self._inode, size = found.st_ino, found.st_size
-        if size == 0 or (size % _PAGE and not Path(f"{self._path}-wal").exists()):
+        self._inode = found.st_ino
+        if found.st_size == 0 or found.st_size % _PAGE:
             raise sqlite3.DatabaseError("the file is truncated or is not a ledger")
 
     def _connect(self) -> sqlite3.Connection:

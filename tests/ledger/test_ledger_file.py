@@ -41,6 +41,22 @@ def test_a_damaged_file_blocks_paying_and_is_left_as_it_is(env, seller, store, d
 
 
 @posix_only
+@pytest.mark.parametrize("damage", ["emptied", "a few bytes short"])
+def test_a_log_left_by_a_crash_does_not_hide_damage(env, store, damage):
+    log = store.path.with_name("ledger.sqlite3-wal")
+    with Pearl(env=env) as pearl:
+        pay(pearl)
+    with Pearl(env=env) as pearl:
+        pay(pearl)
+        files = {store.path: DAMAGE[damage](store.path.read_bytes()), log: log.read_bytes()}
+    for path, content in files.items():
+        path.write_bytes(content)
+    with Pearl(env=env) as pearl:
+        failure(LedgerError, pearl)
+    assert {path: path.read_bytes() for path in files} == files
+
+
+@posix_only
 @pytest.mark.parametrize("loss", ["emptied", "deleted", "replaced"])
 def test_a_file_lost_under_a_running_client_blocks_paying(blocking, seller, store, loss):
     pay(blocking)
