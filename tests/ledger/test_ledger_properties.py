@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -127,3 +128,15 @@ def test_no_limit_is_exceeded_and_no_move_is_illegal(blocking, store, clock):
     # No shrinking: it takes minutes against a real database.
     quick = settings(max_examples=25, stateful_step_count=40, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Books(blocking, store, clock), settings=quick)
+
+
+@pytest.mark.parametrize("leap", [DAY - TICK, DAY, DAY + TICK], ids=["inside", "on", "outside"])
+def test_a_verdict_at_the_edge_of_the_window_is_tallied_once(blocking, store, clock, leap):
+    """Too narrow a target for random steps to hit."""
+    books = Books(blocking, store, clock)
+    for direction in (1, -1):
+        books.pay(5, "one", "ann", None)
+        books.move_the_clock(leap, direction)
+        books.pay(4, "one", "ann", None)
+        books.get_a_verdict(len(books.payments) - 2, State.SETTLED, used=1)
+        books.the_ledger_equals_the_model()
