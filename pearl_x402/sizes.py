@@ -8,6 +8,7 @@ ERROR_BODY = 1 * MIB  # an error's body, or a challenge in one
 CATALOG = 16 * MIB
 EVENT = 16 * MIB  # one streamed event, or a reply sent as one JSON document
 REPLY = 128 * MIB  # all the events of a reply
+RPC_REPLY = 64 * MIB
 REQUEST = 64 * MIB  # a request to the proxy, a piped prompt or an image
 SETTINGS_FILE = 4 * MIB  # wallets.toml or a keystore
 

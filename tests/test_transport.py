@@ -5,13 +5,26 @@ import os
 import socket
 import ssl
 import sys
+import threading
 
 import pytest
 import trustme
 
-from pearl_x402 import APIError, ConfigError, NetworkError
+from pearl_x402 import APIError, ConfigError, NetworkError, Pearl
 from tests.clients import run_python
-from tests.seller import DONE, DROP, PAID, Raw, Respond, Seller, challenge, delta, receipt
+from tests.seller import (
+    DONE,
+    DROP,
+    OFFER,
+    PAID,
+    PAY_TO,
+    Raw,
+    Respond,
+    Seller,
+    challenge,
+    delta,
+    receipt,
+)
 
 # Never looked up: a request for it goes to the test's own proxy.
 ELSEWHERE = "seller.invalid"
@@ -112,6 +125,28 @@ async def main():
         print((await pearl.chat("hey")).text)
 asyncio.run(main())"""
     assert run_python(env, code).stdout == "Hey there!\n"
+
+
+def test_an_rpc_that_drips_its_answer_does_not_hold_a_payment_up(connect, seller):
+    def drip():
+        for _ in range(6000):
+            threading.Event().wait(0.05)
+            yield b" "
+
+    seller.offers(OFFER | {"scheme": "upto", "extra": {"facilitatorAddress": PAY_TO}}, OFFER)
+    with Seller() as rpc:
+        rpc.unpaid = [Respond(200, drip())]
+        assert connect(rpc_url=rpc.url).chat("hey", model=PAID).payment.scheme == "exact"
+        assert rpc.client_left.wait(30)
+
+
+def test_a_payment_made_while_the_interpreter_exits_is_recorded(env):
+    code = f"""import atexit, pearl_x402
+pearl = pearl_x402.Pearl()
+pearl.chat("hey", model="{PAID}")
+atexit.register(pearl.chat, "bye", model="{PAID}")"""
+    assert run_python(env, code).stderr == ""
+    assert [payment.delivered for payment in Pearl(env=env).payments()] == [True, True]
 
 
 def test_cookies_and_odd_headers_change_nothing(pearl, seller):

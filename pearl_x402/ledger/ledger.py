@@ -80,15 +80,23 @@ class Ledger(ForkAware):
     def _submit(self, job: _Job, *, wake: bool) -> Future[Any]:
         job.done.set_running_or_notify_cancel()  # from here on it cannot be cancelled
         with self._changed:
+            self._thread = self._thread or self._start_thread()
             if self._thread is None:
-                # Not a daemon: the interpreter waits for it, so exiting loses nothing.
-                thread = threading.Thread(target=self._serve, name="pearl-ledger", daemon=False)
-                thread.start()
-                self._thread = thread
+                self._commit([job])
+                return job.done
             self._queue.append(job)
             if wake:
                 self._changed.notify()
         return job.done
+
+    def _start_thread(self) -> threading.Thread | None:
+        # Not a daemon: the interpreter waits for it, so exiting loses nothing.
+        thread = threading.Thread(target=self._serve, name="pearl-ledger", daemon=False)
+        try:
+            thread.start()
+        except RuntimeError:  # the interpreter is shutting down
+            return None
+        return thread
 
     def _serve(self) -> None:
         while True:

@@ -1,5 +1,6 @@
 """JSON-RPC through web3's provider: batched, patient with throttling, bounded in time."""
 
+import io
 import logging
 import random
 import time
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import requests
 from web3 import HTTPProvider
 
+from pearl_x402 import sizes
 from pearl_x402.errors import ChainError
 from pearl_x402.text import one_line
 
@@ -34,7 +36,8 @@ class Rpc:
         self.host = urlsplit(url).hostname
         self._deadline = None if seconds is None else time.monotonic() + seconds
         self._batch_size = 100
-        self._options: dict[str, Any] = {"timeout": _REQUEST_SECONDS}
+        self._options: dict[str, Any] = {"stream": True, "hooks": {"response": self._read_body}}
+        self._options["timeout"] = _REQUEST_SECONDS
         self.provider = HTTPProvider(url, self._options, session, None)
         self.provider.logger = logging.Logger("silent", logging.CRITICAL)
 
@@ -86,6 +89,8 @@ class Rpc:
                 raise _Throttled from None
             kind = Refused if status in (400, 413) else ChainError
             raise self.failure(f"answered HTTP {status}", kind) from None
+        except ChainError:
+            raise
         except Exception as error:  # web3 lets through whatever a malformed reply causes
             raise self.failure(f"gave no usable answer ({type(error).__name__})") from None
         results = [
@@ -94,6 +99,21 @@ class Rpc:
         if len(results) != len(calls):
             raise self.failure("answered only part of a batch", Refused)
         return results
+
+    def _read_body(self, response: requests.Response, **_: object) -> None:
+        """requests bounds each read, but neither the whole body's time nor its size."""
+        deadline = time.monotonic() + self._options["timeout"]
+        body = io.BytesIO()
+        with response.raw:
+            while packet := response.raw.read1(sizes.MIB, decode_content=True):
+                body.write(packet)
+                if body.tell() > sizes.RPC_REPLY:
+                    limit = sizes.describe(sizes.RPC_REPLY)
+                    raise self.failure(f"sent an answer over the limit of {limit}", Refused)
+                if time.monotonic() > deadline:
+                    raise self.failure("took too long")
+        body.seek(0)
+        response.raw = body
 
     def _result(self, answer: Any) -> Any:
         if isinstance(answer, dict) and "result" in answer and not answer.get("error"):
