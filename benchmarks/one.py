@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--calls", type=int, help="instead of the workload's own number")
     parser.add_argument("--model", choices=(PAID, UPTO), default=PAID)
-    parser.add_argument("--profile", type=Path, help="write cProfile's figures to this file")
+    parser.add_argument("--profile", type=Path, help="a file for the main thread's cProfile")
     parser.add_argument("--under", default="", help="a command to run it under, such as py-spy's")
     arguments = parser.parse_args()
     module = arguments.contestant.partition(":")[0]

@@ -11,9 +11,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "short": Workload("20 chunks", "words 20", 150),
-    "medium": Workload("500 chunks", "words 500", 40),
-    "long": Workload("20,000 chunks", "words 20000", 2),
+    "short": Workload("20 chunks", "words 20", 100),
+    "medium": Workload("500 chunks", "words 500", 20),
+    "long": Workload("20,000 chunks", "words 20000", 1),
     "wide": Workload("300 short calls at once", "words 20", 300, 300),
     "live": Workload("100 streams at once, 100 chunks each, 50 a second", "words 100 50", 100, 100),
     "busy": Workload("1,000 short calls, 100 at once", "words 20", 1000, 100),

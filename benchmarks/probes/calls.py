@@ -45,9 +45,9 @@ def measure(
     }
 
 
-def cpu_ms(contestant: str, workloads: dict[str, list[Any]]) -> dict[str, float]:
-    """Several workloads, each on a new client, for the price of one start-up."""
-    return {name: measure(contestant, workload)["cpu_ms"] for name, workload in workloads.items()}
+def measure_each(jobs: dict[str, list[Any]]) -> dict[str, dict[str, float]]:
+    """Several measurements, each on a new client, for the price of one start-up."""
+    return {name: measure(*arguments) for name, arguments in jobs.items()}
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from benchmarks.script import Invalid
 from benchmarks.workloads import WORKLOADS, Workload
 
 K = TypeVar("K")
+T = TypeVar("T")
 Env = dict[str, str]
 Figures = dict[str, float]
 
@@ -101,13 +102,19 @@ class Lab:
         load = self.workload(workload)
         return self.probe("calls:measure", contestant=contestant, workload=load, **arguments)
 
-    def medians(self, trials: Mapping[K, Callable[[], Figures]]) -> dict[K, Figures]:
+    def medians(self, trials: Mapping[K, Callable[[], T]]) -> dict[K, T]:
         """Each round runs every trial once, so a noisy minute falls on all of them alike."""
-        rounds = [{key: trial() for key, trial in trials.items()} for _ in range(self.rounds)]
-        return {
-            key: {name: median(each[key][name] for each in rounds) for name in figures}
-            for key, figures in rounds[0].items()
-        }
+        return _median([{k: trial() for k, trial in trials.items()} for _ in range(self.rounds)])
+
+    def probe_medians(self, name: str, **arguments: Any) -> Any:
+        return _median([self.probe(name, **arguments) for _ in range(self.rounds)])
+
+
+def _median(rounds: list[Any]) -> Any:
+    """Of numbers, or of each number in dicts that have one shape."""
+    if isinstance(rounds[0], dict):
+        return {key: _median([each[key] for each in rounds]) for key in rounds[0]}
+    return median(rounds)
 
 
 def new_key() -> str:

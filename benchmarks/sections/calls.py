@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from benchmarks.report import at_least, table
-from benchmarks.rig.lab import Lab
+from benchmarks.rig.lab import Figures, Lab
 from benchmarks.rig.peers import BLOCKRUN, PEERS, Peer
 from benchmarks.workloads import WORKLOADS
 
@@ -26,19 +26,22 @@ def sync_client(lab: Lab) -> str:
 def _compare(
     lab: Lab, function: str, targets: dict[str, float], peers: Sequence[Peer], *, with_floor: bool
 ) -> str:
+    def measure(module: str, peer: Peer | None = None) -> dict[str, Figures]:
+        jobs = {name: (f"{module}:{function}", lab.workload(name)) for name in targets}
+        return lab.probe("calls:measure_each", peer=peer, jobs=jobs)
+
     boosted = [peer.with_coincurve() for peer in peers]
-    measure = partial(lab.probe, "calls:cpu_ms", workloads={n: lab.workload(n) for n in targets})
-    trials = {"pearl": partial(measure, contestant=f"pearl:{function}")}
+    trials = {"pearl": partial(measure, "pearl")}
     for peer in (*peers, *boosted):
-        trials[peer.title] = partial(measure, contestant=f"{peer.module}:{function}", peer=peer)
+        trials[peer.title] = partial(measure, peer.module, peer)
     columns = ["Workload", "pearl_x402", *(peer.title for peer in peers)]
     columns += ["Times the faster peer", "Target", "Best peer with coincurve", "Times that"]
     if with_floor:
-        trials["floor"] = partial(measure, contestant=f"floor:{function}")
+        trials["floor"] = partial(measure, "floor")
         columns += ["Floor", "Ours over the floor"]
     medians, rows = lab.medians(trials), []
     for workload, target in targets.items():
-        cpu = {contestant: figures[workload] for contestant, figures in medians.items()}
+        cpu = {contestant: figures[workload]["cpu_ms"] for contestant, figures in medians.items()}
         ours, theirs = cpu["pearl"], [cpu[peer.title] for peer in peers]
         lead, best_boosted = min(theirs) / ours, min(cpu[peer.title] for peer in boosted)
         row = [WORKLOADS[workload].title, ours, *theirs, lead, at_least(lead, target)]

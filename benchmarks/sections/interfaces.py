@@ -35,13 +35,11 @@ _WAYS_IN = {
 
 def ways_in(lab: Lab) -> str:
     """Each interface"""
-    trials = {
-        title: partial(lab.measure, contestant, "short", model=model)
-        for title, (contestant, model) in _WAYS_IN.items()
-    }
+    jobs = {title: (way, lab.workload("short"), model) for title, (way, model) in _WAYS_IN.items()}
+    medians = lab.probe_medians("calls:measure_each", jobs=jobs)
     columns = {"cpu_ms": "CPU ms", "wall_ms": "Wall ms", "requests": "Requests"}
     columns |= {"rpc_requests": "RPC requests", "connections": "Connections, all calls together"}
-    rows = [[title, *map(f.get, columns)] for title, f in lab.medians(trials).items()]
+    rows = [[title, *map(figures.get, columns)] for title, figures in medians.items()]
     caption = (
         "Per paid call of 20 chunks, one at a time on a warm client. "
         "For the proxy and MCP, the CPU time is the server's."
@@ -53,8 +51,7 @@ def proxy(lab: Lab) -> str:
     """The proxy"""
     crowd = lab.measure("served:proxy", "crowd")
     streams, at_once = lab.workload("crowd").calls, crowd["most_at_once"]
-    trial = partial(lab.probe, "latency:first_token", calls=lab.size(20))
-    waits = lab.medians({"idle": trial})["idle"]
+    waits = lab.probe_medians("latency:first_token", calls=lab.size(10))
     added = waits["proxy"] - waits["library"]
     rows = [
         ["Paid streams open at once, none failing", at_once, at_least(at_once, streams)],

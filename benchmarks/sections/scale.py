@@ -35,13 +35,13 @@ def full_postgres(lab: Lab) -> str:
 def reconciling(lab: Lab) -> str:
     """Reconciling"""
     payments = lab.size(10_000)
-    f = lab.medians({"day": partial(lab.probe, "ledger:reconcile", payments=payments)})["day"]
+    figures = lab.probe_medians("ledger:reconcile", payments=payments)
     caption = (
         "A day of payments, a tenth of them never charged, against an endpoint that allows "
         f"{MOST_BLOCKS} blocks to a log query and {MOST_IN_BATCH} calls to a batch."
     )
     columns = ["Payments", "Seconds", "CPU seconds", "RPC requests", "Calls inside them"]
-    row = [payments, f["seconds"], f["cpu"], f["rpc_requests"], f["rpc_calls"]]
+    row = [payments, *map(figures.get, ("seconds", "cpu", "rpc_requests", "rpc_calls"))]
     return table(caption, columns, [row])
 
 
