@@ -37,8 +37,8 @@ def format_price(units: int, scheme: str) -> str:
 
 
 def _digits(units: int) -> str:
-    whole, fraction = divmod(units, UNITS_PER_DOLLAR)
-    return f"{whole}.{f'{fraction:06}'.rstrip('0'):0<2}"
+    digits = f"{units:07}"
+    return f"{digits[:-6]}.{digits[-6:-4]}{digits[-4:].rstrip('0')}"
 
 
 def _to_decimal(value: object) -> Decimal:

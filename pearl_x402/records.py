@@ -1,10 +1,14 @@
 """Results as JSON, under their Python names, for the command line and MCP."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
+
+from pearl_x402.payment import Payment
 
 
 @cache
@@ -20,11 +24,19 @@ def as_json(value: object, leave_out: str = "") -> str:
     return to_json(_plain(value), exclude=exclude, ensure_ascii=True, inf_nan_mode="null").decode()
 
 
+@cache
+def _members(kind: Any) -> Callable[[object], tuple[object, ...]]:
+    return attrgetter(*field_names(kind))
+
+
 def _plain(value: Any) -> object:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     kind: Any = type(value)
     if not hasattr(kind, "__dataclass_fields__"):
         return value
-    members = ((name, getattr(value, name)) for name in field_names(kind))
-    return {name: v if type(v) in (str, int) or v is None else _plain(v) for name, v in members}
+    members = _members(kind)(value)
+    # A payment holds no other record, and an export has millions of them.
+    return dict(
+        zip(field_names(kind), members if kind is Payment else map(_plain, members), strict=True)
+    )

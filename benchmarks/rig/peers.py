@@ -32,6 +32,8 @@ class Peer(NamedTuple):
 
 OPENAI_X402 = Peer("openai + x402", "openai_x402", ("openai==3.77.*", "x402[httpx,evm]==2.25.*"))
 BLOCKRUN = Peer("blockrun-llm", "blockrun", ("blockrun-llm==1.21.*",))
+# Start-up depends on what else is installed, so we are timed in our own plain install too.
+PLAIN_INSTALL = Peer("pearl_x402", "pearl", ("--editable", str(Path(__file__).parents[2])))
 PEERS = (OPENAI_X402, BLOCKRUN)
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from benchmarks.report import at_most, table
 from benchmarks.rig.lab import Env, Figures, Lab, probe_command
-from benchmarks.rig.peers import OPENAI_X402, PEERS, Peer
+from benchmarks.rig.peers import OPENAI_X402, PEERS, PLAIN_INSTALL, Peer
 from benchmarks.rig.services import COMMAND
 from benchmarks.script import FREE, PAID, answer_to, check
 from benchmarks.workloads import WORKLOADS
@@ -66,9 +66,9 @@ def commands(lab: Lab) -> str:
 
 def _first_answers(lab: Lab, model: str) -> list[list[object]]:
     functions = {"sync": "stream", "async": "async_stream"}
-    trials = {("command", None): partial(_chat_command, lab, lab.new_user(), model)}
+    trials = {("command", PLAIN_INSTALL): partial(_chat_command, lab, lab.new_user(), model)}
     for way, function in functions.items():
-        for peer in (None, *PEERS):
+        for peer in (PLAIN_INSTALL, *PEERS):
             if (way, peer, model) != ("sync", OPENAI_X402, PAID):  # x402 has no sync httpx client
                 trials[way, peer] = partial(_script, lab, lab.new_user(), peer, function, model)
     times = _warm_medians(lab, trials)
@@ -77,20 +77,28 @@ def _first_answers(lab: Lab, model: str) -> list[list[object]]:
     rows: list[list[object]] = []
     for way in (*functions, "command"):
         theirs = [times.get((way, peer)) for peer in PEERS]
-        share = times[way, None] / min(filter(None, theirs))
+        share = times[way, PLAIN_INSTALL] / min(filter(None, theirs))
         title = f"{'Free' if model == FREE else 'Paid'}, {way}"
-        rows.append([title, times[way, None], *theirs, share, at_most(share, _TARGETS[model])])
+        rows.append(
+            [title, times[way, PLAIN_INSTALL], *theirs, share, at_most(share, _TARGETS[model])]
+        )
     return rows
 
 
-def _script(lab: Lab, env: Env, peer: Peer | None, function: str, model: str) -> Figures:
-    contestant = f"{peer.module if peer else 'pearl'}:{function}"
+def _script(lab: Lab, env: Env, peer: Peer, function: str, model: str) -> Figures:
+    contestant = f"{peer.module}:{function}"
     call = {"contestant": contestant, "model": model, "prompt": _PROMPT}
     return _timed(lab, probe_command("first_answer:ask", peer, call), env, answer_to(_PROMPT))
 
 
 def _chat_command(lab: Lab, env: Env, model: str) -> Figures:
-    command = [COMMAND, "chat", _PROMPT, "--model", model]
+    command = [
+        str(PLAIN_INSTALL.python().with_name("pearl-x402")),
+        "chat",
+        _PROMPT,
+        "--model",
+        model,
+    ]
     return _timed(lab, command, env, answer_to(_PROMPT).strip())
 
 

@@ -3,7 +3,8 @@
 import csv
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -28,6 +29,7 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV for a spreadsheet.")]
 By = Annotated[Literal["day", "model", "customer"], Option(help="What to total by.")]
 
 _BAR = 24
+_BATCH = 200
 # What a spreadsheet would run as a formula, or change by reading it as a number or a date.
 _NOT_TEXT = re.compile(r"\s*[=+\-@]|(?![1-9]\d{0,10}$)\d[\d.,:/eE%\- ]*$")
 
@@ -122,17 +124,17 @@ def _payment_row(payment: "Payment") -> tuple[object, ...]:
     )
 
 
-def _print_json_array(found: Iterable["Payment"]) -> None:
+def _print_json_array(found: Iterator["Payment"]) -> None:
     from pearl_x402.records import as_json
 
     opening = "["
-    for payment in found:
-        sys.stdout.write(f"{opening}\n{as_json(payment)}")
-        opening = ","
-    print("[]" if opening == "[" else "\n]")
+    while batch := list(islice(found, _BATCH)):
+        sys.stdout.write(opening + as_json(batch)[1:-1])
+        opening = ",\n"
+    print("[]" if opening == "[" else "]")
 
 
-def _print_csv(found: Iterable["Payment"]) -> None:
+def _print_csv(found: Iterator["Payment"]) -> None:
     from pearl_x402.payment import Payment
     from pearl_x402.records import field_names
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,9 +11,6 @@ from pearl_x402.cli import options, terminal
 from pearl_x402.errors import ConfigError, PaymentDeclinedError
 from pearl_x402.files import SANDBOX_MARK
 from pearl_x402.money import format_usd
-
-if TYPE_CHECKING:
-    from eth_account.signers.local import LocalAccount
 
 Name = Annotated[str, Argument(help="The new wallet's name.")]
 Chosen = Annotated[str | None, Argument(help="The wallet's name, if not the default one.")]
@@ -27,9 +24,9 @@ def new(
     name: Name = "default", as_json: options.Json = False, config: options.Config = None
 ) -> None:
     """Create a wallet in an encrypted keystore."""
-    from eth_account import Account
+    from pearl_x402.wallet.keys import new_secret
 
-    _store(name, Account.create, as_json, config)
+    _store(name, new_secret, as_json, config)
 
 
 def import_(
@@ -38,11 +35,11 @@ def import_(
     """Store a private key or mnemonic, typed unseen or piped in, in an encrypted keystore."""
     from pearl_x402.wallet import keys
 
-    def read() -> "LocalAccount":
+    def read() -> bytes:
         secret = terminal.piped_text() or terminal.ask_secret("Key or mnemonic", "Pipe it in.")
         if len(secret.split()) >= 12:
-            return keys.account_from_mnemonic(secret)
-        return keys.account_from_key(secret, "The input")
+            return keys.secret_from_mnemonic(secret)
+        return keys.secret_from_hex(secret, "The input")
 
     _store(name, read, as_json, config)
 
@@ -88,7 +85,7 @@ def export(
         wallet = pearl.account.wallet
         if private_key:
             _require(yes, f"Whoever sees the key can empty {wallet.address()}. Print it?")
-            terminal.say(f"0x{bytes(wallet.load_key().key).hex()}")
+            terminal.say(f"0x{wallet.load_key().secret().hex()}")
         elif keystore := wallet.keystore():
             terminal.say_json(keys.read_keystore(keystore))
         else:
@@ -155,9 +152,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _store(
-    name: str, make: Callable[[], "LocalAccount"], as_json: bool, config: Path | None
-) -> None:
+def _store(name: str, make: Callable[[], bytes], as_json: bool, config: Path | None) -> None:
     from pearl_x402.config.settings import keystore_path, load_settings
     from pearl_x402.wallet import keys
 
@@ -168,13 +163,15 @@ def _store(
     path = (entry and settings.wallets[name].keystore) or keystore_path(settings.home, name)
     if path.exists():
         raise keys.keystore_exists(path)
-    account = make()
+    secret = make()
     variable = entry.password_env if entry else "PEARL_WALLET_PASSWORD"
-    keys.save_keystore(path, account, settings.env.get(variable) or _new_password(variable))
+    address = keys.save_keystore(
+        path, secret, settings.env.get(variable) or _new_password(variable)
+    )
     if as_json:
-        terminal.say_json({"name": name, "address": account.address, "keystore": str(path)})
+        terminal.say_json({"name": name, "address": address, "keystore": str(path)})
     else:
-        terminal.say(account.address)
+        terminal.say(address)
     if not _warn_of_sandbox(settings.home):
         terminal.aside(f"Saved in {path}. Back up that file and its password.")
         terminal.aside(f"Next: pearl-x402 wallet fund {name}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,16 @@ from pearl_x402.files import private_draft, read_settings_file
 from pearl_x402.protocol.encoding import json_object
 
 if TYPE_CHECKING:
-    from eth_account.signers.local import LocalAccount
+    from pearl_x402.wallet.local_key import LocalKey
 
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
-def account_from_key(text: str, source: str) -> LocalAccount:
+def new_secret() -> bytes:
+    return (1 + secrets.randbelow(_CURVE_ORDER - 1)).to_bytes(32)
+
+
+def secret_from_hex(text: str, source: str) -> bytes:
     """`source` says where the key came from, for the error."""
     key = PRIVATE_KEY.fullmatch("".join(text.split()).strip("\"'\ufeff"))
     if not key or not 0 < int(key[1], 16) < _CURVE_ORDER:
@@ -26,34 +31,34 @@ def account_from_key(text: str, source: str) -> LocalAccount:
             f"{source} does not hold a private key.",
             "A key is 64 hexadecimal digits, with or without 0x.",
         )
-    from eth_account import Account
-
-    account: LocalAccount = Account.from_key(bytes.fromhex(key[1]))
-    return account
+    return bytes.fromhex(key[1])
 
 
-def account_from_mnemonic(text: str) -> LocalAccount:
-    """The first account, at m/44'/60'/0'/0/0, as wallet apps show it."""
+def secret_from_mnemonic(text: str) -> bytes:
+    """Of the first account, at m/44'/60'/0'/0/0, as wallet apps show it."""
     from eth_account import Account
     from eth_utils.exceptions import ValidationError
 
     Account.enable_unaudited_hdwallet_features()
     try:
-        account: LocalAccount = Account.from_mnemonic(" ".join(text.lower().split()))
+        return bytes(Account.from_mnemonic(" ".join(text.lower().split())).key)
     except (ValidationError, ValueError):
         raise ConfigError("The words are not a valid mnemonic.", "Check each one.") from None
-    return account
 
 
-def save_keystore(path: Path, account: LocalAccount, password: str) -> None:
-    """A standard version 3 keystore, mode 0600. An existing file is never replaced."""
+def save_keystore(path: Path, secret: bytes, password: str) -> str:
+    """A standard version 3 keystore, mode 0600, that never replaces a file. Gives the address."""
+    from eth_account import Account
+
+    keystore = Account.encrypt(secret, password)
     try:
         with private_draft(path) as draft:
-            draft.write_text(json.dumps(account.encrypt(password)))
+            draft.write_text(json.dumps(keystore))
     except FileExistsError:
         raise keystore_exists(path) from None
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+    return checksummed(f"0x{keystore['address']}")
 
 
 def keystore_exists(path: Path) -> ConfigError:
@@ -72,16 +77,17 @@ def stated_address(keystore: dict[str, Any]) -> str | None:
     return checksummed(address) if is_address(address) else None
 
 
-def unlock_keystore(path: Path, password: str) -> LocalAccount:
+def unlock_keystore(path: Path, password: str) -> LocalKey:
     from eth_account import Account
+
+    from pearl_x402.wallet.local_key import LocalKey
 
     keystore = read_keystore(path)
     try:
-        account: LocalAccount = Account.from_key(Account.decrypt(keystore, password))
+        key = LocalKey(bytes(Account.decrypt(keystore, password)))
     except Exception:  # the library raises whatever a malformed field happens to cause
-        raise ConfigError(
-            f"{path} did not open: the password is wrong, or it is damaged."
-        ) from None
-    if stated_address(keystore) not in (None, account.address):
+        cause = f"{path} did not open: the password is wrong, or it is damaged."
+        raise ConfigError(cause) from None
+    if stated_address(keystore) not in (None, key.address):
         raise ConfigError(f"{path} states an address that is not its key's.")
-    return account
+    return key

@@ -36,7 +36,7 @@ class Rpc:
         self.host = urlsplit(url).hostname
         self._deadline = None if seconds is None else time.monotonic() + seconds
         self._batch_size = 100
-        self._options: dict[str, Any] = {"stream": True, "hooks": {"response": self._read_body}}
+        self._options: dict[str, Any] = {"hooks": {"response": self._read_body}}
         self._options["timeout"] = _REQUEST_SECONDS
         self.provider = HTTPProvider(url, self._options, session, None)
         self.provider.logger = logging.Logger("silent", logging.CRITICAL)

@@ -14,7 +14,7 @@ from pearl_x402.forks import ForkAware
 from pearl_x402.wallet import keys
 
 if TYPE_CHECKING:
-    from eth_account.signers.local import LocalAccount
+    from pearl_x402.wallet.local_key import LocalKey
 
 HOW_TO_GET_ONE = (
     "Run `pearl-x402 wallet new` and `pearl-x402 wallet fund`, or set PEARL_WALLET_KEY. "
@@ -62,7 +62,7 @@ class Wallet(ForkAware):
         return self.known_address
 
     def unlock(self) -> Signer:
-        """Blocks: it may load eth-account, ask for a password and run scrypt."""
+        """Blocks: it may load libraries, ask for a password and run scrypt."""
         with self._lock:
             if self.signer is None:
                 self.signer = self.load_key()
@@ -79,14 +79,16 @@ class Wallet(ForkAware):
             raise self.missing("This needs a wallet")
         return self._entry.keystore
 
-    def load_key(self) -> LocalAccount:
+    def load_key(self) -> LocalKey:
+        from pearl_x402.wallet.local_key import LocalKey
+
         keystore, env = self.keystore(), self._settings.env
         assert self._entry
         if keystore is None:
             variable = self._entry.key_env or KEY_VARIABLE
             if variable not in env:
                 raise ConfigError(f"{variable}, which should hold the wallet's key, is not set.")
-            return keys.account_from_key(env[variable], variable)
+            return LocalKey(keys.secret_from_hex(env[variable], variable))
         password = self._settings.password
         if not isinstance(password, str):
             password = env.get(self._entry.password_env) or (password() if password else None)
@@ -97,7 +99,7 @@ class Wallet(ForkAware):
 
 def is_local(signer: Signer) -> bool:
     """Whether signing is a short computation, rather than a wait for a device or service."""
-    return type(signer).__module__ == "eth_account.signers.local"
+    return type(signer).__module__ in ("pearl_x402.wallet.local_key", "eth_account.signers.local")
 
 
 def signature_hex(signed: Any) -> str:

@@ -1,0 +1,69 @@
+"""Signs with a key held in this process.
+
+eth-account's own `sign_typed_data` takes five times as long, and importing it takes longer than
+the rest of a first call. This hashes our three flat documents and signs with its back end.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+from eth_hash.auto import keccak
+from eth_keys.datatypes import PrivateKey
+
+Types = dict[str, list[dict[str, str]]]
+
+_DOMAIN = {
+    "name": "string",
+    "version": "string",
+    "chainId": "uint256",
+    "verifyingContract": "address",
+}
+
+
+class LocalKey:
+    def __init__(self, secret: bytes) -> None:
+        self._key = PrivateKey(secret)
+        self.address: str = self._key.public_key.to_checksum_address()
+
+    def secret(self) -> bytes:
+        return self._key.to_bytes()
+
+    def sign_typed_data(self, domain: dict[str, Any], types: Types, message: Any, /) -> bytes:
+        """EIP-712. The first of `types` is the message's, and it refers to all the others."""
+        digest = keccak(b"\x19\x01" + _domain_hash(*domain.items()) + _struct_hash(types, message))
+        return self._key.sign_msg_hash(digest).to_bytes()
+
+    def sign_transaction(self, transaction: Any) -> Any:
+        from eth_account import Account
+
+        return Account.sign_transaction(transaction, self.secret())
+
+
+@lru_cache
+def _domain_hash(*domain: tuple[str, Any]) -> bytes:
+    members = [{"name": name, "type": _DOMAIN[name]} for name, _ in domain]
+    return _struct_hash({"EIP712Domain": members}, dict(domain))
+
+
+def _struct_hash(types: Types, values: dict[str, Any]) -> bytes:
+    own, *referred = types
+    signature = "".join(
+        f"{name}({','.join(m['type'] + ' ' + m['name'] for m in types[name])})"
+        for name in (own, *sorted(referred))
+    )
+    words = (_word(types, member["type"], values[member["name"]]) for member in types[own])
+    return keccak(_text_hash(signature) + b"".join(words))
+
+
+def _word(types: Types, kind: str, value: Any) -> bytes:
+    if kind in types:
+        return _struct_hash({kind: types[kind]}, value)
+    if kind == "string":
+        return _text_hash(value)
+    number: int = value if kind == "uint256" else int(value, 16)  # an address or a bytes32
+    return number.to_bytes(32)
+
+
+@lru_cache
+def _text_hash(text: str) -> bytes:
+    return keccak(text.encode())
