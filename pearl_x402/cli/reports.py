@@ -4,15 +4,14 @@ import csv
 import re
 import sys
 from collections.abc import Iterator
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from pearl_x402.cli import options, terminal
 from pearl_x402.errors import InvalidRequestError
 from pearl_x402.money import format_price, format_usd
-from pearl_x402.text import printable
 
 if TYPE_CHECKING:
     from pearl_x402.ledger.reports import Spend, Total
@@ -29,7 +28,6 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV for a spreadsheet.")]
 By = Annotated[Literal["day", "model", "customer"], Option(help="What to total by.")]
 
 _BAR = 24
-_BATCH = 200
 # What a spreadsheet would run as a formula, or change by reading it as a number or a date.
 _NOT_TEXT = re.compile(r"\s*[=+\-@]|(?![1-9]\d{0,10}$)\d[\d.,:/eE%\- ]*$")
 
@@ -128,10 +126,10 @@ def _print_json_array(found: Iterator["Payment"]) -> None:
     from pearl_x402.records import as_json
 
     opening = "["
-    while batch := list(islice(found, _BATCH)):
-        sys.stdout.write(opening + as_json(batch)[1:-1])
-        opening = ",\n"
-    print("[]" if opening == "[" else "]")
+    for payment in found:
+        sys.stdout.write(f"{opening}\n{as_json(payment)}")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
 
 
 def _print_csv(found: Iterator["Payment"]) -> None:
@@ -139,15 +137,18 @@ def _print_csv(found: Iterator["Payment"]) -> None:
     from pearl_x402.records import field_names
 
     names = [name for name in field_names(Payment) if name != "settlement"]
+    members = attrgetter(*names)
+    time = names.index("created_at")
+    texts = [names.index(name) for name in ("model", "customer", "nonce")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(names)
     for payment in found:
-        row: dict[str, Any] = {name: getattr(payment, name) for name in names}
-        row["created_at"] = payment.created_at.isoformat()
-        for name in ("model", "customer", "nonce"):
-            text = printable(row[name] or "")
-            row[name] = f"'{text}" if _NOT_TEXT.match(text) else text
-        writer.writerow(row.values())
+        row = list(members(payment))
+        row[time] = payment.created_at.isoformat()
+        for column in texts:
+            if row[column] and _NOT_TEXT.match(row[column]):
+                row[column] = f"'{row[column]}"
+        writer.writerow(row)
 
 
 def _print_spend(report: "Spend") -> None:

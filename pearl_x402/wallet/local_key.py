@@ -1,6 +1,6 @@
 """Signs with a key held in this process.
 
-eth-account's own `sign_typed_data` takes five times as long, and importing it takes longer than
+eth-account's own `sign_typed_data` takes three times as long, and importing it takes longer than
 the rest of a first call. This hashes our three flat documents and signs with its back end.
 """
 
