@@ -245,6 +245,7 @@ def test_the_served_sandbox_prints_variables_that_work(env):
         assert as_json(variables, "chat", "-m", PAID, "hey")["payment"]["state"] == "reported"
         assert as_json(variables, "reconcile")["settled"] == 1
         sandbox.terminate()
+    assert "a sandbox that has stopped" in run_command(variables, "spend").stderr
     assert (sandbox.returncode, os.path.exists(variables["PEARL_HOME"])) == (0, False)  # noqa: PTH110
 
 

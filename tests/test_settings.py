@@ -9,6 +9,7 @@ from eth_account import Account
 
 from pearl_x402 import (
     ConfigError,
+    InvalidRequestError,
     NoAcceptableOfferError,
     Pearl,
     SpendLimitError,
@@ -93,6 +94,7 @@ def test_zero_pays_nothing(configured, zero):
         ("max_per_day =\xa05", "U.00A0"),
         ("max_per_day = \u201c5\u201d", "U.201C"),
         ('default_wallet = ""', "default_wallet .* must be a name"),
+        (f'allowed_payees = "{PAY_TO}"', "must be a list"),
         ("max_per_day = -1", "between"),
         ("max_per_day = inf", "between"),
         ("max_per_day = true", "amount of dollars"),
@@ -229,3 +231,16 @@ def test_of_several_wallets_none_is_guessed(configured, account):
     with pytest.raises(WalletRequiredError, match="Choose one of a, b"):
         payer(configured(toml, variables))
     assert payer(configured(f'default_wallet = "b"\n{toml}', variables)) == account.address
+
+
+def test_a_key_in_the_variable_does_not_hide_the_default_wallet(configured, caplog):
+    with pytest.raises(ConfigError, match="No wallet is named mian"):
+        configured('default_wallet = "mian"')
+    configured('default_wallet = "a"\nwallets.a.key_env = "A"')
+    assert "neither wallet a nor its limits apply" in caplog.text
+
+
+def test_a_customer_in_the_wrong_case_does_not_escape_its_limit(configured, seller):
+    with pytest.raises(InvalidRequestError, match="Acme is spelt 'acme'"):
+        configured("customers.acme.max_per_day = 0").chat("hey", model=PAID, customer="Acme")
+    assert seller.signed == []

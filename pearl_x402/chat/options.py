@@ -67,6 +67,10 @@ _LIMITS = [sorted(name) for name in ("maxcost", "maxpercall", "maxperday", "maxt
 
 def check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
+        if name.startswith(("max_per", "max_total")):
+            raise InvalidRequestError(
+                f"{name} is a setting: pass it to Pearl(...), or use max_cost."
+            )
         if name not in ChatOptions.__annotations__:
             advice = did_you_mean(name, ChatOptions.__annotations__)
             raise InvalidRequestError(

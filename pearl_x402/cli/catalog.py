@@ -26,7 +26,7 @@ def quote(
     config: options.Config = None,
 ) -> None:
     """Show the price of a call. Signs nothing and needs no wallet."""
-    text = options.read_prompt(prompt)
+    text = options.read_prompt(prompt) or "Hello"
     with options.open_client(config, wallet, sandbox) as pearl:
         show_quote(pearl.quote(text, model=model, system=system, max_tokens=max_tokens), as_json)
 
@@ -49,6 +49,8 @@ def models(
             (m.id, _PAID_BY[m.pay], _price(m.input_price), _price(m.output_price)) for m in found
         )
         terminal.table(("MODEL", "PAID BY", "$/M IN", "$/M OUT"), rows)
+        if any(model.pay == "x402" for model in found):
+            terminal.aside("`pearl-x402 quote -m MODEL` shows what a call costs.", dim=True)
 
 
 def templates(

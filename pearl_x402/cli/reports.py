@@ -4,6 +4,7 @@ import csv
 import re
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -28,6 +29,7 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV for a spreadsheet.")]
 By = Annotated[Literal["day", "model", "customer"], Option(help="What to total by.")]
 
 _BAR = 24
+_NONE = "No payment matches. A model or customer must be spelt in full."
 # What a spreadsheet would run as a formula, or change by reading it as a number or a date.
 _NOT_TEXT = re.compile(r"\s*[=+\-@]|(?![1-9]\d{0,10}$)\d[\d.,:/eE%\- ]*$")
 
@@ -54,6 +56,8 @@ def payments(
             _print_json_array(found)
         elif as_csv:
             _print_csv(found)
+        elif (newest := next(found, None)) is None:
+            terminal.aside(_NONE)
         else:
             header = (
                 "TIME (UTC)",
@@ -64,7 +68,7 @@ def payments(
                 "DELIVERED",
                 "TRANSACTION",
             )
-            terminal.table(header, map(_payment_row, found))
+            terminal.table(header, map(_payment_row, chain([newest], found)))
 
 
 def spend(
@@ -103,6 +107,8 @@ def reconcile(
         f"{report.settled} settled, {report.expired} expired, {report.canceled} canceled, "
         f"{report.unresolved} still open."
     )
+    if report.unresolved:
+        terminal.aside("An unused signature is proven dead some 20 minutes after it expires.")
     for payment in report.false_receipts:
         terminal.say(f"False receipt from {payment.model}. {payment.describe()}")
 
@@ -152,6 +158,8 @@ def _print_csv(found: Iterator["Payment"]) -> None:
 
 
 def _print_spend(report: "Spend") -> None:
+    if not report.rows:
+        terminal.aside(_NONE)
     most = max((row.usd for row in report.rows), default=0) or 1
 
     def line(label: str, total: "Total", bar: int) -> tuple[object, ...]:

@@ -28,6 +28,9 @@ class BaseClient:
         """
         if approve is not None and not callable(approve):
             raise ConfigError("approve must be a function that takes an offer.")
+        if "sandbox" in options:
+            advice = "Use `with pearl_x402.sandbox.Sandbox() as sandbox: sandbox.client()`."
+            raise ConfigError("The argument sandbox is not a setting.", advice)
         self.settings = load_settings(options, wallet)
         self.account = Account(self.settings, None if isinstance(wallet, str) else wallet)
         self.checkout = Checkout(self.account, approve)

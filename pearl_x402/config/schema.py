@@ -116,6 +116,8 @@ def validate(table: type[T], values: Mapping[str, Any], place: Callable[[str], s
         raise ConfigError(f"{where} is not a setting.", advice)
     if error["type"] == "value_error":
         raise ConfigError(f"{where} {error['msg'].removeprefix('Value error, ')}.")
+    if error["type"] == "frozen_set_type":
+        raise ConfigError(f'{where} must be a list: ["0x..."].')
     raise ConfigError(f"{where} is not valid: {error['msg']}.")
 
 

@@ -1,15 +1,16 @@
 """Merges arguments, the environment and wallets.toml into one client's settings."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
 from pearl_x402.config.schema import (
     File,
-    Limits,
     Overrides,
     Shared,
     Spending,
@@ -18,7 +19,7 @@ from pearl_x402.config.schema import (
     validate,
 )
 from pearl_x402.config.values import PRIVATE_KEY, plain_name
-from pearl_x402.errors import ConfigError
+from pearl_x402.errors import ConfigError, InvalidRequestError
 from pearl_x402.money import UNITS_PER_DOLLAR, Dollars
 from pearl_x402.networks import BASE, Network
 from pearl_x402.text import did_you_mean, one_line
@@ -31,6 +32,7 @@ _LIMIT_LIKE = re.compile(
     r"PEARL_(?!.*(KEY|PASSWORD|TOKEN)).*(MAX|LIMIT|BUDGET|CAP|DAILY|PER_?(CALL|DAY)|PAYEE|LEDGER)",
     re.IGNORECASE,
 )
+_log = logging.getLogger("pearl_x402")
 
 
 class Options(TypedDict, total=False):
@@ -82,9 +84,19 @@ class Settings:
 
     def customer_limits(self, customer: str) -> dict[str, int]:
         """A named customer's own limits, over the defaults for every customer."""
-        tables: list[Limits | None] = [self.file.customer_defaults]
-        tables.append(self.file.customers.get(customer))
+        tables = (self.file.customer_defaults, self.file.customers.get(customer))
         return {name: units for table in tables if table for name, units in table.given().items()}
+
+    def check_customer(self, customer: str | None) -> None:
+        """A name in the wrong case would slip past its own limits."""
+        configured = self._customers_by_folded_name.get((customer or "").casefold())
+        if configured and customer not in self.file.customers:
+            cause = f"The customer {customer} is spelt {configured!r} in {self.config_path}."
+            raise InvalidRequestError(cause, "Use one spelling, or give this one a table too.")
+
+    @cached_property
+    def _customers_by_folded_name(self) -> dict[str, str]:
+        return {name.strip().casefold(): name for name in self.file.customers}
 
 
 def load_settings(options: Options, wallet: object = None) -> Settings:
@@ -95,6 +107,9 @@ def load_settings(options: Options, wallet: object = None) -> Settings:
     home = _path(arguments.pop("home", None) or env.get("PEARL_HOME") or _default_home())
     named_config = arguments.pop("config", None) or env.get("PEARL_CONFIG")
     config_path = _path(named_config or home / "wallets.toml")
+    if "pearl-x402-sandbox-" in str(config_path) and not config_path.exists():
+        advice = "Start one and paste its variables, or open a new shell."
+        raise ConfigError("The variables here point at a sandbox that has stopped.", advice)
     present = named_config or os.path.lexists(config_path)
     file = read_file(config_path) if present else File.model_construct()
 
@@ -178,18 +193,25 @@ def _choose_wallet(
     if not name:
         only = next(iter(wallets)) if len(wallets) == 1 else None
         return DEFAULT_WALLET if DEFAULT_WALLET in wallets else only
+    return _known_wallet(name, wallets)
+
+
+def _known_wallet(name: str, wallets: Mapping[str, WalletEntry]) -> str:
     if PRIVATE_KEY.search(name):
         raise ConfigError("The wallet's name is a key.", f"Put the key in {KEY_VARIABLE} instead.")
     if name not in wallets:
-        known = f"The wallets are: {', '.join(wallets) or 'none'}."
+        known = f"The named wallets are: {', '.join(wallets) or 'none'}."
         raise ConfigError(f"No wallet is named {one_line(name)}.", known)
     return name
 
 
 def _owner_of_key_variable(wallets: Mapping[str, WalletEntry], file: File) -> str | None:
     owners = [name for name, entry in wallets.items() if entry.key_env == KEY_VARIABLE]
-    if file.default_wallet in owners:
-        return file.default_wallet
+    if file.default_wallet:
+        default = _known_wallet(file.default_wallet, wallets)
+        if default in owners:
+            return default
+        _log.warning("%s is set, so neither wallet %s nor its limits apply.", KEY_VARIABLE, default)
     if len(owners) > 1:
         cause = f"{KEY_VARIABLE} could belong to any of these wallets: {', '.join(owners)}."
         raise ConfigError(cause, "Choose one with default_wallet or PEARL_WALLET.")

@@ -38,6 +38,7 @@ class Admission:
         offers = acceptable_offers(challenge, model, self._settings)
         if not self._wallet.exists:
             raise self._wallet.missing(f"{model} costs {format_usd(offers[0].amount)}")
+        self._settings.check_customer(terms.customer)
         gives_up_at = time.monotonic() + self._settings.timeout
         while True:
             unusable, crowded = [], False

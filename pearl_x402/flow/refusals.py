@@ -71,6 +71,7 @@ def rejection(
     if _NO_FUNDS.search(reason):
         network = NETWORKS[payment.network].name
         error.out_of_funds = True
+        error.cause = f"The wallet has too little USDC, the seller says: {sentence(reason)}"
         error.advice = f"Send USDC on {network} to {payment.payer} (`pearl-x402 wallet fund`)."
     return error
 

@@ -24,7 +24,7 @@ class Terms:
         raise SpendLimitError(
             f"{offer.model} costs {format_usd(offer.amount)}, "
             f"over the limit of {format_usd(self.max_cost)}{left}.",
-            "To allow it, raise max_cost.",
+            "To allow it, raise max_cost (--max-cost).",
         )
 
 

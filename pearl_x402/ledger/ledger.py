@@ -5,6 +5,7 @@ the order in which they were made, and many calls share one sync.
 """
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -150,11 +151,15 @@ def open_database(settings: Settings) -> Database:
 
     if not url:
         return SQLite(settings.home / "ledger.sqlite3")
-    path = Path(url.removeprefix("sqlite:///").removeprefix("sqlite://")).expanduser()
-    if url.startswith("sqlite:///") and not path.is_absolute():
-        path = Path(url.removeprefix("sqlite://"))
-    if not path.is_absolute() or path.name == ":memory:":
-        raise ConfigError("ledger_url must be postgresql://... or sqlite:///ABSOLUTE/PATH.")
+    path = Path(os.path.expanduser(url.removeprefix("sqlite:///")))  # noqa: PTH111
+    rooted = Path(url.removeprefix("sqlite://"))
+    if url.startswith("sqlite:///") and not path.is_absolute() and len(rooted.parts) > 2:
+        path = rooted if rooted.parent.is_dir() else path  # as a file: URL would mean it
+    if not path.is_absolute():
+        raise ConfigError(
+            "ledger_url must be postgresql://..., or sqlite:/// and then an absolute path.",
+            "A relative path would start a new ledger, with a new budget, in each folder.",
+        )
     return SQLite(path)
 
 

@@ -149,6 +149,7 @@ def _refusal(
         advice = f"To allow it, raise {name} for that customer in wallets.toml."
     if amount > limit:
         return SpendLimitError(f"{cause}.", advice)
+    advice += " A payment that was never charged gives its room back once it has expired."
     cause += f", of which {format_usd(max(limit - spent, 0))} is left."
     if name == "max_total":
         return BudgetExhausted(f"{cause} Waiting brings no more room.", advice)

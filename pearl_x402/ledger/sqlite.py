@@ -80,7 +80,7 @@ class SQLite(ForkAware):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         connection.execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
         return connection

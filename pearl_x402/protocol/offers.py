@@ -9,7 +9,7 @@ from pearl_x402.addresses import is_address
 from pearl_x402.config.settings import Settings
 from pearl_x402.errors import NoAcceptableOfferError
 from pearl_x402.money import to_usd
-from pearl_x402.networks import Network
+from pearl_x402.networks import NETWORKS, Network
 from pearl_x402.protocol.challenge import Challenge
 from pearl_x402.protocol.schemes import SCHEMES
 from pearl_x402.text import one_line
@@ -96,7 +96,9 @@ def _judge(raw: object, version: object, model: str, settings: Settings) -> Offe
 
 def _check_token(raw: dict[str, Any], extra: dict[str, Any], network: Network) -> None:
     if raw.get("network") not in (network.id, network.name):
-        raise _Unacceptable(f"it is on {raw.get('network')}, and `network` is {network.name}")
+        theirs = str(raw.get("network"))
+        theirs = NETWORKS[theirs].name if theirs in NETWORKS else theirs
+        raise _Unacceptable(f"it is on {theirs}, and `network` is {network.name}")
     if str(raw.get("asset")).lower() != network.usdc.lower():
         raise _Unacceptable(f"the token {raw.get('asset')} is not USDC")
     for key, ours in (("name", network.usdc_name), ("version", network.usdc_version)):

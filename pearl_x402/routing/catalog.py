@@ -82,8 +82,8 @@ def find(names: tuple[str, ...], entries: Entries) -> str | None:
 
 
 def unknown_model(model: str, supported: list[str]) -> UnknownModelError:
-    # Someone who leaves the provider out has typed the end of an id.
-    longer = [name for name in supported if name.lower().endswith(f"/{model.lower()}")]
+    # Someone who leaves the provider or the version out has typed a part of an id.
+    longer = [name for name in supported if model.lower() in name.lower()]
     near = f"Did you mean {one_line(longer[0])}?" if longer else did_you_mean(model, supported)
     advice = f"{near} `pearl-x402 models` lists them all."
     error = UnknownModelError(f"The model {model} is unknown.", advice.strip())

@@ -93,7 +93,9 @@ def test_free_calls_make_no_ledger(blocking, store):
     assert not store.path.exists()
 
 
-@pytest.mark.parametrize("url", ["ledger.db", "sqlite://", ":memory:", "sqlite:///:memory:"])
+@pytest.mark.parametrize(
+    "url", ["ledger.db", "sqlite:///ledger.db", "sqlite://", ":memory:", "sqlite:///:memory:"]
+)
 def test_a_ledger_that_could_be_lost_is_refused(env, url):
     with Pearl(env=env, ledger_url=url) as pearl:
-        assert "ABSOLUTE" in str(failure(ConfigError, pearl))
+        assert "absolute path" in str(failure(ConfigError, pearl))

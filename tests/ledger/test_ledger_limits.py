@@ -58,7 +58,8 @@ def test_the_daily_refusal_says_what_is_left_and_when_room_returns(connect, cloc
     assert str(error) == (
         f"{PAID} costs $0.012, over the limit for the wallet of $0.03 per 24 hours, "
         "of which $0.006 is left. Room returns at 2099-01-02 12:00:01 UTC. "
-        "Nothing was signed. To allow it, raise max_per_day (or PEARL_MAX_PER_DAY)."
+        "Nothing was signed. To allow it, raise max_per_day (or PEARL_MAX_PER_DAY). "
+        "A payment that was never charged gives its room back once it has expired."
     )
     clock.now = error.retry_at
     assert pay_until_refused(pearl) == 1
