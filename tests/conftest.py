@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 # Child processes load the guard as their sitecustomize.
 os.environ["PYTHONPATH"] = str(Path(sitecustomize.__file__).parent)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # there are hundreds of them
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,6 +115,11 @@ pieces = (
 @given(st.lists(pieces, max_size=10).map(b"".join) | chunks.map(str.encode), cuts)
 def test_any_body_reads_the_same_however_it_is_split(body, cuts):
     assert read(body) == read(body, cuts) == read(body, range(len(body)))
+
+
+@given(st.lists(pieces, max_size=10))
+def test_a_packet_for_each_event_reads_the_same_too(packets):
+    assert read(b"".join(packets), accumulate(map(len, packets))) == read(b"".join(packets))
 
 
 @given(st.lists(st.text(), max_size=6), st.sampled_from([b"\n", b"\r\n", b"\r"]), cuts)

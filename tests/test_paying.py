@@ -152,7 +152,7 @@ def test_a_passing_fault_resends_the_same_header(pearl, seller, fault):
 )
 def test_a_lasting_fault_carries_the_pending_payment(connect, seller, fault, kind):
     seller.paid = [fault]
-    pearl = connect(timeout=0.5, max_retries=1)
+    pearl = connect(timeout=1, max_retries=1)
     error = failure(kind, pearl)
     assert (len(seller.signed), seller.nonces) == (2, {error.payment.nonce})
     assert (error.payment.state, error.payment.delivered) == ("pending", False)

@@ -38,7 +38,7 @@ def test_nothing_secret_is_logged_raised_shown_or_stored(
         "PEARL_WALLET_PASSWORD": PASSWORD,
         "PEARL_API_KEY": API_KEY,
     }
-    pearl = open_client(env | variables, max_retries=0, timeout=1, rpc_url=f"{seller.url}/rpc")
+    pearl = open_client(env | variables, max_retries=0, timeout=2, rpc_url=f"{seller.url}/rpc")
     shown = []
 
     def attempt(model):

@@ -255,6 +255,13 @@ def test_a_stuck_ledger_does_not_hold_a_paid_answer_back(pearl, seller, home):
     assert [(p.state, p.delivered) for p in pearl.payments()] == [("reported", True)]
 
 
+def test_a_reply_that_goes_silent_times_out(connect, seller):
+    seller.paid = [answer(delta(content="Hey"), HANG)]
+    with pytest.raises(IncompleteStreamError, match="timed out") as caught:
+        connect(timeout=1).chat("hey", model=PAID)
+    assert caught.value.partial.text == "Hey"
+
+
 def test_keep_alives_alone_end_at_a_deadline(connect, seller):
     def keep_alives():
         for _ in range(3000):

@@ -41,7 +41,11 @@ class EventSplitter:
         if self._after_cr or b"\r" in packet:
             packet = self._with_plain_newlines(packet)
         if self._is_stream and not self._unfinished and packet.endswith(b"\n\n"):
-            return self._parse(packet)  # the usual case, which needs no buffer
+            if not packet.startswith(b"data: {") or packet.find(b"\n") < len(packet) - 2:
+                return self._parse(packet)
+            event = Event()  # a live stream's usual packet: one line, with nothing to parse
+            event.data = packet[6:-2].decode(errors="replace")
+            return (event,)
         searched = max(len(self._unfinished) - 1, 0) if self._is_stream else 0
         self._unfinished += packet
         if not (self._is_stream or self.is_document):

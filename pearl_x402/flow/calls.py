@@ -196,7 +196,7 @@ def _raise_unless_reply(
         yield from purchase.refused(response.status_code)
     error = refusals.call_error(route, response, (yield from read_error_body(response)))
     if purchase:
-        error.payment = purchase.payment
+        yield from purchase.fail(error)
     raise error
 
 

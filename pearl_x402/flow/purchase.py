@@ -56,6 +56,7 @@ class Purchase:
         """Record the failure, and put the payment on the error if its signature left."""
         if self.times_sent:
             error.payment = self.payment
+            error.advice = f"{error.advice} A new call would be a new payment.".strip()
         else:
             error.money = "No signature left this process, so nothing was paid."
         empty_wallet = isinstance(error, PaymentRejectedError) and error.out_of_funds

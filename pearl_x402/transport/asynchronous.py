@@ -1,6 +1,7 @@
 """The async transport, over aiohttp."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from weakref import WeakSet
@@ -56,8 +57,11 @@ class _Pool:
 class AsyncBody(httpx.AsyncByteStream):
     _response: aiohttp.ClientResponse
 
-    def __init__(self, pool: _Pool) -> None:
+    def __init__(self, pool: _Pool, patience: float | None) -> None:
         self._pool = pool
+        self._patience = patience
+        self._waiting_since: float | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
         pool.in_use.add(self)
 
     async def open(self, sending: Awaitable[aiohttp.ClientResponse]) -> aiohttp.ClientResponse:
@@ -71,6 +75,9 @@ class AsyncBody(httpx.AsyncByteStream):
     async def read(self) -> bytes:
         """The next bytes to arrive, or none at the end."""
         content = self._response.content
+        self._waiting_since = time.monotonic()
+        if not (self._watchdog or content.is_eof()):
+            self._watch()
         try:
             return await content.readany()
         except _FAILURES as failure:
@@ -79,6 +86,18 @@ class AsyncBody(httpx.AsyncByteStream):
             if held := content._read_nowait(-1):
                 return held
             raise _as_httpx(failure) from None
+        finally:
+            self._waiting_since = None
+
+    def _watch(self) -> None:
+        """One timer for many reads. aiohttp's own sets a new one for every packet."""
+        self._watchdog = None
+        if self._patience and self._waiting_since is not None:
+            left = self._waiting_since + self._patience - time.monotonic()
+            if left > 0:
+                self._watchdog = asyncio.get_running_loop().call_later(left, self._watch)
+            else:
+                self._response.content.set_exception(TimeoutError())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while packet := await self.read():
@@ -94,6 +113,8 @@ class AsyncBody(httpx.AsyncByteStream):
         """Not a coroutine, so a cancellation cannot interrupt it."""
         # A body that arrived to its end has given its connection back already.
         self._response.close()
+        if self._watchdog:
+            self._watchdog.cancel()
         self._pool.release(self)
 
     async def aclose(self) -> None:
@@ -114,15 +135,14 @@ class AsyncTransport(httpx.AsyncBaseTransport, ForkAware):
             URL(str(request.url), encoded=True),
             data=await request.aread() or None,
             headers=request.headers.multi_items(),
-            timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read),
+            timeout=aiohttp.ClientTimeout(connect=connect),
             proxy=self._environment.proxy_for(request.url),
             ssl=self._environment.tls if request.url.scheme == "https" else True,
             allow_redirects=False,
             middlewares=() if request.method == "POST" else (_never_resend,),
         )
-        body = AsyncBody(pool)
+        body = AsyncBody(pool, read)
         try:
-            # aiohttp's own timeouts cover neither a stalled upload nor dripping headers.
             async with asyncio.timeout(read and read + (connect or 0)):
                 response = await body.open(sending)
         except _FAILURES as failure:

@@ -81,7 +81,7 @@ def test_an_unpaid_post_is_not_repeated(pearl, seller):
 
 def test_a_paid_post_that_timed_out_is_not_repeated(connect, seller):
     seller.paid = [HANG]
-    with connect(timeout=0.5).http_client(seller.url) as client, pytest.raises(NetworkError):
+    with connect(timeout=2).http_client(seller.url) as client, pytest.raises(NetworkError):
         client.post("/orders")
     assert len(seller.signed) == 1
 

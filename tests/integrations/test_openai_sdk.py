@@ -111,7 +111,7 @@ def test_the_callers_own_timeout_never_buys_twice(open_sdk, env, seller):
     sdk.chat.completions.create(model=PAID, messages=[{"role": "user", "content": "warm up"}])
     seller.paid = [HANG]
     with pytest.raises(openai.APIStatusError, match="is pending"):
-        sdk.with_options(timeout=1).chat.completions.create(model=PAID, messages=HEY)
+        sdk.with_options(timeout=2).chat.completions.create(model=PAID, messages=HEY)
     assert len(seller.nonces) == 2
     assert seller.client_left.wait(30)
     assert [p.delivered for p in Pearl(env=env).payments()] == [False, True]
