@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 
 AS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
-AS_OWNER = ["runuser", "-u", "postgres", "--"] if AS_ROOT else []  # the server refuses to be root
+RUNUSER = shutil.which("runuser") or "/usr/sbin/runuser"  # sbin is often left off PATH
+AS_OWNER = [RUNUSER, "-u", "postgres", "--"] if AS_ROOT else []  # the server refuses to be root
 
 
 def find_programs():
