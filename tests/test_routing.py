@@ -153,6 +153,12 @@ def test_bad_input_is_refused_before_any_call(pearl, seller, prompt, options, ca
     assert seller.calls == []
 
 
+def test_an_oversized_image_is_refused(pearl, seller):
+    with pytest.raises(InvalidRequestError, match="limit of 64 MiB"):
+        pearl.chat("hey", images=[b"\x89PNG" + bytes(64 << 20)])
+    assert seller.seen == []
+
+
 def test_parameters_reach_the_gateway_untouched(pearl, seller):
     parameters = {"temperature": 9, "stop": "x", "top_k": 5000, "reasoning": {"effort": "low"}}
     pearl.chat("hey", model=PAID, seed=None, extra_body={"thinking": True}, **parameters)
