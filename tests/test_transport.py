@@ -65,6 +65,15 @@ def test_the_proxy_variables_are_honoured(connect, seller, monkeypatch):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize("login", ["me:hunter2#x", "me:hunter2/x"])
+def test_a_malformed_proxy_is_named_without_its_password(connect, seller, monkeypatch, login):
+    monkeypatch.setenv("HTTP_PROXY", seller.url.replace("//", f"//{login}@"))
+    with pytest.raises(ConfigError) as caught:
+        connect(gateway_url=f"http://{ELSEWHERE}", max_retries=0).chat("hey")
+    assert "hunter2" not in str(caught.value)
+    assert "proxy" in str(caught.value)
+
+
 def test_loopback_never_goes_through_a_proxy(connect, monkeypatch):
     with Seller() as proxy:
         monkeypatch.setenv("ALL_PROXY", proxy.url)

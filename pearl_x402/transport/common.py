@@ -7,7 +7,8 @@ from functools import cached_property
 
 import httpx
 
-from pearl_x402.config.values import is_loopback
+from pearl_x402.config.values import http_url, is_loopback
+from pearl_x402.errors import ConfigError
 
 PACKET = 256 * 1024
 # After a reply's last event, how long to wait for the body's end, which frees the connection.
@@ -53,4 +54,10 @@ def _find_proxy(url: httpx.URL) -> str | None:
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    try:
+        return proxy and http_url(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:  # the libraries' own messages would quote the URL, password and all
+        raise ConfigError(
+            f"The proxy variable for {url.scheme} is not a valid http:// or https:// URL.",
+            "Percent-encode any @ / # ? in its user name or password.",
+        ) from None
