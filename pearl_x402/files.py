@@ -9,6 +9,7 @@ from pathlib import Path
 from pearl_x402 import sizes
 from pearl_x402.errors import ConfigError
 
+SANDBOX_PREFIX = "pearl-x402-sandbox-"  # of the scratch folder that holds a sandbox's homes
 SANDBOX_MARK = "this-is-a-sandbox"  # a file in each home that a sandbox will delete
 
 

@@ -153,6 +153,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def _store(name: str, make: Callable[[], bytes], as_json: bool, config: Path | None) -> None:
+    from pearl_x402.config.schema import PASSWORD_VARIABLE
     from pearl_x402.config.settings import keystore_path, load_settings
     from pearl_x402.wallet import keys
 
@@ -164,7 +165,7 @@ def _store(name: str, make: Callable[[], bytes], as_json: bool, config: Path | N
     if path.exists():
         raise keys.keystore_exists(path)
     secret = make()
-    variable = entry.password_env if entry else "PEARL_WALLET_PASSWORD"
+    variable = entry.password_env if entry else PASSWORD_VARIABLE
     address = keys.save_keystore(
         path, secret, settings.env.get(variable) or _new_password(variable)
     )

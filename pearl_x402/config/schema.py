@@ -23,6 +23,8 @@ from pearl_x402.errors import ConfigError
 from pearl_x402.files import read_settings_file
 from pearl_x402.text import did_you_mean, one_line
 
+PASSWORD_VARIABLE = "PEARL_WALLET_PASSWORD"
+
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -64,7 +66,7 @@ class Overrides(Shared):
 class WalletEntry(Spending):
     key_env: Variable | None = None
     keystore: Path | None = None
-    password_env: Variable = "PEARL_WALLET_PASSWORD"
+    password_env: Variable = PASSWORD_VARIABLE
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:

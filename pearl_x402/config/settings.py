@@ -20,6 +20,7 @@ from pearl_x402.config.schema import (
 )
 from pearl_x402.config.values import PRIVATE_KEY, plain_name
 from pearl_x402.errors import ConfigError, InvalidRequestError
+from pearl_x402.files import SANDBOX_PREFIX
 from pearl_x402.money import UNITS_PER_DOLLAR, Dollars
 from pearl_x402.networks import BASE, Network
 from pearl_x402.text import did_you_mean, one_line
@@ -107,7 +108,7 @@ def load_settings(options: Options, wallet: object = None) -> Settings:
     home = _path(arguments.pop("home", None) or env.get("PEARL_HOME") or _default_home())
     named_config = arguments.pop("config", None) or env.get("PEARL_CONFIG")
     config_path = _path(named_config or home / "wallets.toml")
-    if "pearl-x402-sandbox-" in str(config_path) and not config_path.exists():
+    if SANDBOX_PREFIX in str(config_path) and not config_path.exists():
         advice = "Start one and paste its variables, or open a new shell."
         raise ConfigError("The variables here point at a sandbox that has stopped.", advice)
     present = named_config or os.path.lexists(config_path)

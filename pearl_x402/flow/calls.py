@@ -32,6 +32,7 @@ from pearl_x402.flow.terms import Terms, read_terms
 from pearl_x402.money import to_usd
 from pearl_x402.protocol.offers import Offer, acceptable_offers
 from pearl_x402.routing import research
+from pearl_x402.routing.catalog import describe
 from pearl_x402.routing.providers import DEFAULT_MODEL, GATEWAY, RESEARCH, Pay, Route, Router
 from pearl_x402.text import one_line
 
@@ -170,7 +171,7 @@ class Calls:
         if route.model != DEFAULT_MODEL:  # the gateway's own default, which cannot be a typo
             route, entry = yield from self.catalogs.resolve(route)
             if entry and provider.name == RESEARCH:
-                research.check_against_catalog(body, entry)
+                research.check_against_catalog(body, describe(route, entry))
         if question.template is not None:
             body["template"] = yield from self.catalogs.template(question.template)
         body |= {"model": route.name, "stream": question.streamed or provider.name == GATEWAY}

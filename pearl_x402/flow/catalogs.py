@@ -17,7 +17,7 @@ from pearl_x402.flow.steps import Call, Flow, Read, Wait
 from pearl_x402.forks import ForkAware
 from pearl_x402.routing import catalog
 from pearl_x402.routing.cache import CatalogCache, Listing
-from pearl_x402.routing.catalog import Entries, Model
+from pearl_x402.routing.catalog import Entries, Entry, Model
 from pearl_x402.routing.providers import Provider, Route, Router
 from pearl_x402.text import did_you_mean, one_line
 
@@ -36,7 +36,7 @@ class Catalogs(ForkAware):
     def start_afresh(self) -> None:
         self._fetching: dict[str, Future[None]] = {}
 
-    def resolve(self, route: Route) -> Flow[tuple[Route, Model | None]]:
+    def resolve(self, route: Route) -> Flow[tuple[Route, Entry | None]]:
         """The route as the catalog spells it, and what the catalog says of the model."""
         names = catalog.spellings(route)
         listed, entries = yield from self._look_up(route.provider, "models", names)
@@ -46,7 +46,7 @@ class Catalogs(ForkAware):
             raise catalog.unknown_model(route.model, [route.provider.prefix + n for n in entries])
         if listed not in names:
             route = replace(route, name=listed)
-        return route, catalog.describe(route, entries[listed])
+        return route, entries[listed]
 
     def template(self, name: str) -> Flow[str]:
         listed, entries = yield from self._look_up(self._router.gateway, "templates", (name,))

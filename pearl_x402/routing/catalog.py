@@ -10,7 +10,8 @@ from pearl_x402.errors import UnknownModelError
 from pearl_x402.routing.providers import DOLPHIN, Pay, Route
 from pearl_x402.text import did_you_mean, one_line
 
-Entries = dict[str, dict[str, Any]]
+Entry = dict[str, Any]
+Entries = dict[str, Entry]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ def parse_catalog(body: bytes) -> Entries | None:
     return entries or None
 
 
-def describe(route: Route, entry: dict[str, Any]) -> Model:
+def describe(route: Route, entry: Entry) -> Model:
     pricing = entry.get("pricing")
     return Model(
         id=route.model,

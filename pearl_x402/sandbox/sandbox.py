@@ -11,7 +11,7 @@ from eth_utils.address import to_checksum_address
 from starlette.routing import Mount, Route, Router
 
 from pearl_x402.errors import ConfigError
-from pearl_x402.files import SANDBOX_MARK
+from pearl_x402.files import SANDBOX_MARK, SANDBOX_PREFIX
 from pearl_x402.sandbox.chain import Reverted
 from pearl_x402.sandbox.faults import Fault, FaultQueue, Mishap
 from pearl_x402.sandbox.gateway import Gateway
@@ -97,7 +97,7 @@ class Sandbox:
 
     def start(self) -> Self:
         if self._started is None:
-            scratch = TemporaryDirectory(prefix="pearl-x402-sandbox-", ignore_cleanup_errors=True)
+            scratch = TemporaryDirectory(prefix=SANDBOX_PREFIX, ignore_cleanup_errors=True)
             try:
                 world = self._new_world(scratch.name)
                 self._started = Running(scratch, Server(world.journal, self._port), world)
